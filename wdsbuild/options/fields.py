@@ -1,0 +1,180 @@
+"""The options. A field's name is its Python keyword and TOML key; with dashes, it is its flag."""
+
+from dataclasses import Field, dataclass, field, fields
+from typing import Any
+
+from wdsbuild.options import values
+
+TRAIN, VALIDATION = "train", "validation"
+
+COMMON, READING, SPLITS, TOKENS, PACKING, TUNING, CORPUS, SHARDS, RUNNING = GROUPS = (
+    "common options",
+    "reading",
+    "splits",
+    "tokenizing",
+    "packing",
+    "fine-tuning",
+    "whole-corpus steps",
+    "shards",
+    "running (none of these changes a byte of a shard)",
+)
+
+
+@dataclass(frozen=True)
+class Spec:
+    """How an option is parsed and shown."""
+
+    group: str
+    help: str
+    parse: values.Parser
+    metavar: str | None
+    choices: tuple[str, ...]
+    repeats: bool
+
+
+def _option(
+    default: Any,
+    group: str,
+    help: str,
+    parse: values.Parser = values.text,
+    metavar: str | None = None,
+    *,
+    choices: tuple[str, ...] = (),
+    repeats: bool = False,
+) -> Any:
+    spec = Spec(group, help, values.flag if default is False else parse, metavar, choices, repeats)
+    if isinstance(default, list | dict):
+        return field(default_factory=type(default), metadata={"spec": spec})
+    return field(default=default, metadata={"spec": spec})
+
+
+# fmt: off
+@dataclass(frozen=True)
+class Reading:
+    """How files become documents. Each source of a mix may have its own."""
+
+    text_key: str = _option("text", READING, "the field that holds the text; a.b is nested", metavar="KEY")
+    encoding: str | None = _option(
+        None, READING, "the files' encoding (default: UTF-8, UTF-16 or UTF-32, as found)", values.encoding, "NAME")
+    min_chars: int = _option(0, READING, "skip shorter documents", values.whole, "N")
+    on_error: str = _option(
+        "stop", READING, "skip counts bad rows and files, and goes on", choices=("stop", "skip"))
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Inputs that come with a split or a weight."""
+
+    split: list[tuple[str, Any]] = _option(
+        [], SPLITS, "a split that you already have; turns random routing off", values.splits, "NAME=INPUT",
+        repeats=True)
+    mix: list[dict[str, Any]] = _option(
+        [], CORPUS, "a source and its share of the train tokens", values.mix, "INPUT=WEIGHT", repeats=True)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything, besides the documents, that decides a dataset's content."""
+
+    tokenizer: str = _option(
+        "openai-community/gpt2", COMMON,
+        "a hub name, a folder or a tokenizer.json; `bytes` is built in; `none` stores text", values.path, "NAME")
+    seq_len: int = _option(2048, COMMON, "tokens in a sample", values.positive, "N")
+    validation_frac: float = _option(
+        0.1, COMMON, "share of documents routed to validation; 0 for no such split", values.fraction, "SHARE")
+    seed: int = _option(0, COMMON, "seeds routing and shuffling", values.whole, "N")
+    debug: bool = _option(False, COMMON, "use only the first 1,000 documents")
+
+    limit: dict[str, int] = _option(
+        {}, READING, "use only the first N documents, in all or of one split", values.limits, "[SPLIT=]N",
+        repeats=True)
+    subset: dict[str, tuple[str, int]] = _option(
+        {}, SPLITS, "write a split's first N samples as a further split", values.subsets, "NAME=SPLIT:N",
+        repeats=True)
+    raw: tuple[str, ...] = _option(
+        (), SPLITS, "keep a given split's records as JSON", values.names, "NAME", repeats=True)
+
+    bos: str | None = _option(
+        None, TOKENS, "starts each document, or `none` (default: what the tokenizer adds)", metavar="TOKEN")
+    eos: str | None = _option(
+        None, TOKENS, "ends each document, or `none` (default: the tokenizer's own)", metavar="TOKEN")
+    allow_special: bool = _option(False, TOKENS, "read special-token strings in documents as those tokens")
+
+    pack: str = _option(
+        "concat", PACKING, "how documents fill samples; fine-tuning defaults to best-fit",
+        choices=("concat", "best-fit", "no-wrap", "pad", "none"))
+    remainder: str = _option("drop", PACKING, "what becomes of a split's last, partial sample", choices=("drop", "pad"))
+    pad_side: str = _option("right", PACKING, "where --pack pad puts the padding", choices=("left", "right"))
+    boundaries: bool = _option(False, PACKING, "write segment ids and loss masks, as the padded modes always do")
+    concat_text: int | None = _option(
+        None, PACKING, "with --tokenizer none: N characters a sample, joined by --bos and --eos", values.positive, "N")
+
+    chat: bool = _option(False, TUNING, "read conversations, and render them with the tokenizer's chat template")
+    chat_template: str | None = _option(None, TUNING, "a Jinja chat template to use instead", values.path, "FILE")
+    template: str | None = _option(None, TUNING, "the prompt, with {field} for a record's fields", metavar="TEXT")
+    completion: str | None = _option(None, TUNING, "the answer that follows --template", metavar="TEXT")
+    system_prompt: str | None = _option(
+        None, TUNING, "fills {system_prompt}; with --chat, starts conversations that have none", metavar="TEXT")
+    train_on: str = _option(
+        "assistant", TUNING, "which tokens the loss mask covers", choices=("all", "assistant", "last"))
+    too_long: str | None = _option(
+        None, TUNING, "for examples over --seq-len (default: drop; truncate with --pack pad)",
+        choices=("drop", "truncate"))
+
+    shuffle: bool = _option(False, CORPUS, "shuffle the train samples globally")
+    dedup: bool = _option(False, CORPUS, "drop exact copies of documents")
+    max_tokens: int | None = _option(None, CORPUS, "cap the train split, such as 10B", values.count, "N")
+    max_epochs: float = _option(1.0, CORPUS, "how many times a mix may use a source", values.epochs, "N")
+
+    format: str = _option(
+        "npy", SHARDS, "input_ids.npy, input_id.pth, or what open_lm reads", choices=("npy", "pth", "open-lm"))
+    compression: str = _option("gzip", SHARDS, "none writes .tar", choices=("gzip", "none"))
+    max_count: int | None = _option(None, SHARDS, "most samples in a shard", values.count, "N")
+    max_size: int | None = _option(None, SHARDS, "most bytes in a shard, before compression", values.size, "SIZE")
+    shards: int | None = _option(None, SHARDS, "exactly this many train shards", values.positive, "N")
+    prefix: str | None = _option(None, SHARDS, "name shards PREFIX-train-000000.tar.gz", values.name, "PREFIX")
+
+    @property
+    def stores_text(self) -> bool:
+        return self.tokenizer == "none"
+
+    @property
+    def fine_tuning(self) -> bool:
+        return self.chat or self.template is not None
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """How a build runs."""
+
+    overwrite: bool = _option(False, COMMON, "replace the build that is in the output folder")
+    dry_run: bool = _option(False, COMMON, "estimate the result from a sample of the input; write nothing")
+    url_prefix: str | None = _option(
+        None, SHARDS, "where the shards will be served from, for the index files", values.path, "URL")
+    workers: int | None = _option(None, RUNNING, "worker processes (default: the usable cores)", values.positive, "N")
+    backend: str = _option("mp", RUNNING, "processes on this machine, or a Ray cluster", choices=("mp", "ray"))
+    ray_address: str | None = _option(
+        None, RUNNING, "the cluster (default: RAY_ADDRESS, else a local one)", metavar="ADDRESS")
+    engine: str = _option(
+        "auto", TOKENS, "the library that tokenizes; auto takes gigatoken where it agrees with tokenizers",
+        choices=("auto", "tokenizers", "gigatoken"))
+    memory: int = _option(600_000_000, RUNNING, "bytes for each process, such as 4GB", values.size, "SIZE")
+    flush_every: int = _option(128, RUNNING, "documents between flushes", values.positive, "N")
+    work_dir: str | None = _option(
+        None, RUNNING, "where work files live (default: inside the output folder)", values.path, "DIR")
+    quiet: bool = _option(False, RUNNING, "show warnings, but no progress")
+# fmt: on
+
+
+OPTIONS: dict[str, Field[Any]] = {
+    option.name: option for group in (Recipe, Reading, Sources, Runtime) for option in fields(group)
+}
+
+
+def spec_of(name: str) -> Spec:
+    spec: Spec = OPTIONS[name].metadata["spec"]
+    return spec
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
