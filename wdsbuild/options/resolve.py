@@ -102,7 +102,7 @@ def resolve_recipe(given: Mapping[str, Any]) -> Recipe:
     _refuse(_recipe_conflicts(recipe, given))
 
     padded = recipe.pack in ("best-fit", "pad") or recipe.remainder == "pad"
-    masked = recipe.boundaries or padded or (recipe.train_on != "all" and recipe.fine_tuning)
+    masked = recipe.boundaries or padded or recipe.chat or recipe.completion is not None
     too_long = recipe.too_long
     if recipe.pack == "pad":
         too_long = too_long or "truncate"
@@ -111,9 +111,7 @@ def resolve_recipe(given: Mapping[str, Any]) -> Recipe:
     limit = dict(recipe.limit)
     if recipe.debug:
         limit[""] = min(limit.get("", DEBUG_DOCUMENTS), DEBUG_DOCUMENTS)
-    return replace(
-        recipe, boundaries=(masked or recipe.chat) and not recipe.stores_text, too_long=too_long, limit=limit
-    )
+    return replace(recipe, boundaries=masked and not recipe.stores_text, too_long=too_long, limit=limit)
 
 
 def _refuse(conflicts: Iterator[str]) -> None:
@@ -147,7 +145,7 @@ def _recipe_conflicts(recipe: Recipe, given: Mapping[str, Any]) -> Iterator[str]
         (
             "tokenizer none",
             recipe.stores_text,
-            ("seq_len", "format", "boundaries", "chat", "train_on", "too_long", "allow_special"),
+            ("seq_len", "format", "boundaries", "remainder", "chat", "train_on", "too_long", "allow_special"),
             "text shards hold no tokens",
         ),
     ]

@@ -1,0 +1,59 @@
+"""Mixing by index arithmetic: how many samples each source gives, which ones, and in what order."""
+
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from math import floor
+
+import numpy as np
+
+from wdsbuild.packing.batch import Array
+
+
+def quotas(total: int, shares: Sequence[Fraction]) -> list[int]:
+    """Whole numbers that add up to `total`, each within one of its share. The largest remainders are rounded up."""
+    exact = [total * share / sum(shares) for share in shares]
+    counts = [floor(value) for value in exact]
+    for source in sorted(range(len(exact)), key=lambda source: counts[source] - exact[source])[: total - sum(counts)]:
+        counts[source] += 1
+    return counts
+
+
+def largest_total(available: Sequence[int], shares: Sequence[Fraction]) -> int:
+    """The most samples that can be mixed before a source runs out."""
+    return min(floor(count * sum(shares) / share) for count, share in zip(available, shares))
+
+
+def interleave(counts: Sequence[int], start: int, stop: int) -> tuple[Array, list[range]]:
+    """For the positions from `start` to `stop`: the source of each, and which of its turns each source takes there.
+
+    A source's turn j is due at the time (j + 1/2) / count, and the earliest goes first.
+    """
+    total, margin = sum(counts), len(counts) + 1
+
+    def due_before(position: int) -> list[int]:
+        return [min(max((2 * position * count + total - 1) // (2 * total), 0), count) for count in counts]
+
+    firsts, lasts = due_before(start - margin), due_before(stop + margin)
+    times = [(np.arange(first, last) + 0.5) / (count or 1) for first, last, count in zip(firsts, lasts, counts)]
+    sources = np.repeat(np.arange(len(counts)), [len(due) for due in times])
+    sources = sources[np.argsort(np.concatenate(times), kind="stable")]
+    before, within = sources[: start - sum(firsts)], sources[start - sum(firsts) : stop - sum(firsts)]
+    begins = (firsts + np.bincount(before, minlength=len(counts))).tolist()
+    taken = np.bincount(within, minlength=len(counts)).tolist()
+    return within, [range(begin, begin + count) for begin, count in zip(begins, taken)]
+
+
+def choose(available: int, quota: int, turns: range) -> Iterator[Array]:
+    """The samples that a source gives on these turns, as rising runs.
+
+    It makes whole passes while it can. The last, partial pass strides over the source's whole extent.
+    """
+    start = turns.start
+    while start < turns.stop:
+        pass_start = start - start % available
+        wanted = min(available, quota - pass_start)
+        stop = min(turns.stop, pass_start + wanted)
+        # Turn j takes sample (2j + 1) * available // (2 * wanted). The first is worked out apart, lest int64 overflow.
+        first, carry = divmod((2 * (start - pass_start) + 1) * available, 2 * wanted)
+        yield first + (carry + 2 * available * np.arange(stop - start)) // (2 * wanted)
+        start = stop

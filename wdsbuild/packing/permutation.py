@@ -1,0 +1,48 @@
+"""A seeded shuffle as a pure function of an index, so that nobody has to hold the order."""
+
+import numpy as np
+import xxhash
+
+from wdsbuild.packing.batch import Array
+
+_ROUNDS = 8
+_LEAST_HALF_BITS = 3  # A narrower network reaches too few orders to be fair to tiny sizes.
+
+
+def mix64(values: Array) -> Array:
+    """The SplitMix64 finalizer on uint64: every input bit reaches every output bit."""
+    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return values ^ (values >> np.uint64(31))
+
+
+class Permutation:
+    """A bijection on range(size), chosen by `seeds`. It does not depend on numpy's random generators or version.
+
+    It is a Feistel network over the next power of four. A value that lands outside the range goes through again.
+    """
+
+    def __init__(self, size: int, *seeds: int | str) -> None:
+        self.size = size
+        self._half = np.uint64(max(_LEAST_HALF_BITS, ((size - 1).bit_length() + 1) // 2))
+        label = ":".join(map(str, seeds)).encode()
+        self._keys = [np.uint64(xxhash.xxh3_64_intdigest(label, seed=turn)) for turn in range(_ROUNDS)]
+
+    def __call__(self, indices: Array) -> Array:
+        return self._walk(indices, self._keys)
+
+    def inverse(self, indices: Array) -> Array:
+        return self._walk(indices, self._keys[::-1])
+
+    def _walk(self, indices: Array, keys: list[np.uint64]) -> Array:
+        values = np.array(indices, np.uint64).reshape(-1)
+        assert (values < self.size).all()
+        mask = (np.uint64(1) << self._half) - np.uint64(1)
+        outside = np.arange(len(values))
+        while len(outside):
+            left, right = values[outside] >> self._half, values[outside] & mask
+            for key in keys:
+                left, right = right, left ^ (mix64(right + key) & mask)
+            values[outside] = (right << self._half) | left
+            outside = outside[values[outside] >= self.size]
+        return values.astype(np.int64).reshape(np.shape(indices))

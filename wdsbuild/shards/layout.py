@@ -1,0 +1,56 @@
+"""What a split's samples hold, and how large they are."""
+
+from functools import cache
+from typing import Literal
+
+import msgspec
+import numpy as np
+
+from wdsbuild.packing.batch import IDS, MASK, SEGMENTS, Array
+from wdsbuild.packing.fit import segment_dtype
+from wdsbuild.shards.members import JsonList, Member, Npy, Pth, Utf8
+
+RECORD = 512
+"""A tar header's size, and the unit to which members are padded."""
+END_OF_TAR = bytes(2 * RECORD)
+
+_BLOCK_SAMPLES, _BLOCK_BYTES = 32, 1 << 19
+_ID_FORMATS = {"npy": Npy, "pth": Pth, "open-lm": JsonList}
+
+
+class Layout(msgspec.Struct, frozen=True):
+    format: str
+    """npy, pth or open-lm for ids; txt for text; json for raw records."""
+    dtype: str
+    length: int | None
+    """Tokens in every sample, or None where samples differ."""
+    masks: bool = False
+    """Whether samples also hold segment ids and a loss mask."""
+
+    @property
+    def unit(self) -> Literal["tokens", "characters", "bytes"]:
+        if self.format in _ID_FORMATS:
+            return "tokens"
+        return "bytes" if self.length is None else "characters"
+
+    @property
+    def members(self) -> tuple[Member, ...]:
+        return _members(self)
+
+    def sample_bytes(self, lengths: Array) -> Array:
+        """The room that samples of these lengths take in a tar, at most."""
+        sizes = [RECORD + -(-member.most_bytes(lengths) // RECORD) * RECORD for member in self.members]
+        total: Array = np.sum(sizes, axis=0)
+        return total
+
+    def block_samples(self, typical_length: int) -> int:
+        """Samples in a block: few enough to read one cheaply, enough to compress well."""
+        return max(1, min(_BLOCK_SAMPLES, _BLOCK_BYTES // int(self.sample_bytes(np.array([typical_length]))[0])))
+
+
+@cache
+def _members(layout: Layout) -> tuple[Member, ...]:
+    if layout.unit != "tokens":
+        return (Utf8(IDS, layout.format, layout.dtype),)
+    ids = _ID_FORMATS[layout.format](IDS, layout.dtype)
+    return (ids, Npy(SEGMENTS, segment_dtype(layout.length or 1)), Npy(MASK, "uint8")) if layout.masks else (ids,)

@@ -1,0 +1,145 @@
+"""Contexts into numbered shards."""
+
+import os
+from contextlib import ExitStack
+from types import TracebackType
+from typing import Self
+
+import numpy as np
+import xxhash
+from numpy.typing import ArrayLike
+
+from wdsbuild import storage
+from wdsbuild.errors import UsageError
+from wdsbuild.packing.batch import IDS, Batch
+from wdsbuild.packing.buffer import as_ids
+from wdsbuild.shards import tar
+from wdsbuild.shards.blocks import BlockStream
+from wdsbuild.shards.layout import END_OF_TAR, Layout
+from wdsbuild.shards.manifest import Shard
+
+DEFAULT_COUNT, DEFAULT_BYTES = 100_000, 10**9
+
+
+class ShardWriter:
+    """Writes contexts as samples to shards named by `pattern`, such as "shards/train-%06d.tar.gz".
+
+    A new shard begins where the next sample would pass `maxcount` samples, or `maxsize` bytes before compression.
+    A shard appears only when it is whole: leaving the `with` block by an exception discards the open one.
+    """
+
+    def __init__(
+        self,
+        pattern: str | os.PathLike[str],
+        maxcount: float = DEFAULT_COUNT,
+        maxsize: float = DEFAULT_BYTES,
+        *,
+        format: str = "npy",
+    ) -> None:
+        self._folder, _, self._pattern = storage.absolute(pattern).rpartition("/")
+        try:
+            usable = (self._pattern % 0).endswith((".tar", ".tar.gz", ".tgz"))
+        except (TypeError, ValueError):
+            usable = False
+        if not usable:
+            raise UsageError(
+                f"{pattern} is no shard pattern. It needs a number and an ending, as in train-%06d.tar.gz."
+            )
+        if format not in ("npy", "pth", "open-lm"):
+            raise UsageError(f"format takes one of npy, pth, open-lm, not {format!r}.")
+        if maxcount < 1 or maxsize < 1:
+            raise UsageError("maxcount and maxsize must be 1 or more.")
+        self._maxcount, self._maxsize, self._format = int(min(maxcount, 2**62)), int(min(maxsize, 2**62)), format
+        self._layout: Layout | None = None
+        self._block_samples = self._next_shard = self._next_sample = 0
+        self._open: _OpenShard | None = None
+        self._closed = False
+        self._finished: list[tuple[Shard, bytes]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if error is None:
+            self.close()
+        elif self._open is not None:
+            shard, self._open, self._closed = self._open, None, True
+            shard.commit.__exit__(kind, error, traceback)
+
+    def write(self, context: ArrayLike) -> None:
+        """Write one context. It is stored as uint16 if it has that type, else as uint32."""
+        ids = as_ids(context)
+        self._layout = Layout(self._format, ids.dtype.name, len(ids))
+        self._block_samples = self._block_samples or self._layout.block_samples(len(ids))
+        self._write_batch(Batch({IDS: ids}, np.array([len(ids)])))
+
+    def close(self) -> None:
+        self._closed = True
+        self._finish_shard()
+
+    def _start_at(self, shard: int, sample: int, layout: Layout, block_samples: int) -> Self:
+        """Write a part of a planned split, whose other shards other writers make."""
+        self._next_shard, self._next_sample, self._layout, self._block_samples = shard, sample, layout, block_samples
+        return self
+
+    def _write_batch(self, samples: Batch) -> None:
+        if self._closed:
+            raise UsageError("This ShardWriter is closed. Write inside its `with` block.")
+        assert self._layout is not None
+        data, offsets = tar.render(samples, self._next_sample, self._layout)
+        self._next_sample += len(samples)
+        start = 0
+        while start < len(samples):
+            if self._open is None:
+                self._open = _OpenShard(self._folder, self._pattern % self._next_shard, self._block_samples)
+                self._next_shard += 1
+            shard = self._open
+            fitting = int(np.searchsorted(offsets, offsets[start] + self._maxsize - shard.tar_bytes, "right")) - 1
+            stop = min(max(fitting, start if shard.samples else start + 1), start + self._maxcount - shard.samples)
+            shard.add(data, offsets[start : stop + 1].tolist())
+            if stop < len(samples):
+                self._finish_shard()
+            start = stop
+
+    def _finish_shard(self) -> None:
+        if self._open is not None:
+            shard, self._open = self._open, None
+            self._finished.append(shard.finish())
+
+
+class _OpenShard:
+    """Groups rendered samples into blocks, so that the bytes do not depend on how many came at a time."""
+
+    def __init__(self, folder: str, name: str, block_samples: int) -> None:
+        self._name, self._block_samples = name, block_samples
+        self.commit = ExitStack()
+        sink = self.commit.enter_context(storage.create(storage.join(folder, name)))
+        self._stream = BlockStream(sink, compressed=not name.endswith(".tar"))
+        self._block: list[memoryview] = []
+        self.samples, self.tar_bytes = 0, len(END_OF_TAR)
+
+    def add(self, data: memoryview, offsets: list[int]) -> None:
+        start, count = 0, len(offsets) - 1
+        while start < count:
+            # A full block waits for the next sample: the last block is written differently.
+            if self.samples and not self.samples % self._block_samples:
+                self._write_block(last=False)
+            stop = min(count, start + self._block_samples - self.samples % self._block_samples)
+            self._block.append(data[offsets[start] : offsets[stop]])
+            self.samples += stop - start
+            start = stop
+        self.tar_bytes += offsets[-1] - offsets[0]
+
+    def _write_block(self, last: bool) -> None:
+        self._stream.write(self._block[0] if len(self._block) == 1 else b"".join(self._block), last)
+        self._block = []
+
+    def finish(self) -> tuple[Shard, bytes]:
+        """Publish the shard. Returns its entry for the manifest, and its block index."""
+        with self.commit:
+            self._write_block(last=True)
+        stream, index = self._stream, self._stream.index()
+        digests = stream.sha256.hexdigest(), stream.content_hash.hexdigest(), xxhash.xxh3_64_hexdigest(index)
+        return Shard(self._name, self.samples, stream.size, *digests), index
