@@ -1,0 +1,148 @@
+"""What reading hands to parsing: whole records, still undecoded, that know where they came from."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from wdsbuild.errors import BadData
+
+CHUNK_BYTES = 1 << 20
+MAX_RECORD_BYTES = 512 << 20
+RECORD_OVERHEAD = 32
+"""Added to the size of a record that is an object of its own, so that empty ones fill a chunk too."""
+
+
+@dataclass(slots=True)
+class Lines:
+    """JSON text, a record a line."""
+
+    name: str
+    data: bytearray
+    count: int
+    first: int
+    """The number of the first line."""
+    folded_line: int | None = None
+    """Set if the lines were made of an array or of indented objects: the file's line at which `data` starts.
+
+    The file's own line ends are then carriage returns.
+    """
+
+    @property
+    def size(self) -> int:
+        return len(self.data)
+
+    def place(self, offset: int) -> str:
+        number = self.first + self.data.count(b"\n", 0, offset)
+        if self.folded_line is None:
+            return f"{self.name}, line {number}"
+        line = self.folded_line + self.data.count(b"\r", 0, offset)
+        return f"{self.name}, line {line}, record {number}"
+
+
+@dataclass(slots=True)
+class Text:
+    """One document, in UTF-8."""
+
+    name: str
+    data: bytes | bytearray
+
+    @property
+    def size(self) -> int:
+        return len(self.data) + RECORD_OVERHEAD
+
+    def place(self, offset: int) -> str:
+        line = 1 + self.data.count(b"\n", 0, offset)
+        return f"{self.name}, line {line}"
+
+
+@dataclass(slots=True)
+class Rows:
+    """Rows of a CSV file, each with its line. Bytes that are not UTF-8 are surrogate escapes."""
+
+    name: str
+    columns: list[str]
+    rows: list[tuple[int, list[str] | BadData]]
+    size: int
+
+    def place(self, line: int) -> str:
+        return f"{self.name}, line {line}"
+
+
+@dataclass(slots=True)
+class Batch:
+    """An Arrow record batch."""
+
+    name: str
+    batch: Any
+    first: int
+    size: int
+
+    def place(self, index: int) -> str:
+        return f"{self.name}, row {self.first + index}"
+
+
+@dataclass(slots=True)
+class Items:
+    """What a Python iterable gave: strings as they are, and anything else pickled."""
+
+    name: str
+    items: list[str | bytes | BadData]
+    first: int
+    size: int
+
+    def place(self, index: int) -> str:
+        return f"{self.name}, item {self.first + index}"
+
+
+@dataclass(slots=True)
+class Problem:
+    """A file, or the rest of one, that cannot be read."""
+
+    message: str
+    size: int = 256
+
+
+@dataclass(slots=True)
+class PassedOver:
+    """A member of an archive that is not data."""
+
+    name: str
+    size: int = 256
+
+
+Content = Lines | Text | Rows | Batch | Items
+Part = Content | Problem | PassedOver
+
+
+@dataclass(slots=True)
+class Chunk:
+    """About CHUNK_BYTES of one source. It can be pickled, and parsed without the source."""
+
+    parts: list[Part]
+    size: int
+    """Roughly its uncompressed bytes. Above 0."""
+    stored: int
+    """The source's stored bytes that were consumed since the previous chunk."""
+
+
+@dataclass(slots=True)
+class Meter:
+    """How many of a source's stored bytes have been consumed."""
+
+    position: int = 0
+
+
+def reached(fault: BadData, place: str) -> BadData:
+    """Note how far reading had come, such as "line 7", unless code closer to the fault has."""
+    if not hasattr(fault, "__notes__"):
+        fault.add_note(place)
+    return fault
+
+
+def too_large(what: str = "a record") -> BadData:
+    return BadData(f"{what} is larger than the limit of {MAX_RECORD_BYTES >> 20} MiB. Split it, if it is real data")
+
+
+def sentence(place: str, fault: BadData) -> str:
+    """A fault as a message that starts with where it is."""
+    where = ", ".join([place, *getattr(fault, "__notes__", ())])
+    return f"{where}: {str(fault).rstrip('. ')}."

@@ -1,0 +1,135 @@
+"""Parquet and Arrow, as record batches of only the columns that are used."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+import pyarrow as pa
+
+from wdsbuild.errors import BadData
+from wdsbuild.inputs.chunks import CHUNK_BYTES, MAX_RECORD_BYTES, Batch, Meter, reached, too_large
+from wdsbuild.inputs.picking import Picker, matching, no_text
+from wdsbuild.inputs.streams import Stream, cut_short, damaged
+
+MAX_BATCH_ROWS = 4096
+
+
+@contextmanager
+def _explained(kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, ValueError, OverflowError, MemoryError) as error:
+        raise damaged(kind, error) from None
+
+
+def used_columns(names: list[str], picker: Picker[Any]) -> list[str]:
+    if picker.marks and not matching(names, picker.marks):
+        raise no_text(names, picker)
+    used = names if picker.columns is None else matching(names, picker.columns) or names
+    if len(set(used)) < len(used):
+        raise BadData(f'several columns are named "{max(used, key=used.count)}". Rename all but one')
+    return used
+
+
+def cut_batches(name: str, batches: Iterable[Any]) -> Iterator[Batch]:
+    """Number the rows, and divide the batches that are much larger than a chunk."""
+    row = 1
+    try:
+        for whole in batches:
+            for batch in _halved(whole, False):
+                yield Batch(name, batch, row, batch.nbytes + batch.num_rows)
+                row += batch.num_rows
+    except BadData as fault:
+        raise (reached(fault, f"row {row}") if row > 1 else fault) from None
+
+
+def _halved(batch: Any, sliced: bool) -> Iterator[Any]:
+    rows, size = batch.num_rows, batch.nbytes
+    if rows > 1 and max(size, rows * 8) > 2 * CHUNK_BYTES:
+        yield from _halved(batch.slice(0, rows // 2), True)
+        yield from _halved(batch.slice(rows // 2), True)
+    elif size > MAX_RECORD_BYTES:
+        raise too_large()
+    elif rows and sliced:  # A slice would be pickled with all of its parent's buffers.
+        yield pa.RecordBatch.from_arrays([pa.concat_arrays([column]) for column in batch.columns], batch.schema.names)
+    elif rows:
+        yield batch
+
+
+def parquet_batches(file: IO[bytes], picker: Picker[Any], meter: Meter) -> Iterator[Any]:
+    import pyarrow.parquet as pq
+
+    with _explained("Parquet"):
+        size = file.seek(0, 2)
+        table = pq.ParquetFile(file, buffer_size=CHUNK_BYTES, pre_buffer=False, page_checksum_verification=True)
+        columns = used_columns(table.schema_arrow.names, picker)
+        done, step = 0, 1
+        for group in range(table.num_row_groups):
+            stated = table.metadata.row_group(group)
+            if stated.total_byte_size > 1.01 * MAX_RECORD_BYTES * max(stated.num_rows, 1):
+                raise too_large()
+            for batch in table.iter_batches(step, [group], columns, use_threads=False):
+                done += batch.num_rows
+                meter.position = size * done // max(table.metadata.num_rows, done, 1)
+                # The stated sizes are those of encoded pages, so the rows' real size has to be found by reading.
+                fitting = -(-batch.num_rows * CHUNK_BYTES * 9 // (8 * max(batch.nbytes, 1)))
+                step = max(1, min(fitting, step * 8, MAX_BATCH_ROWS))
+                table.reader.set_batch_size(step)
+                yield batch
+        if done != table.metadata.num_rows:
+            raise ValueError(f"{done:,} rows of {table.metadata.num_rows:,}")
+
+
+def arrow_file_batches(file: IO[bytes], picker: Picker[Any], meter: Meter) -> Iterator[Any]:
+    with _explained("Arrow"):
+        size = file.seek(0, 2)
+        table = pa.ipc.open_file(file)
+        columns = used_columns(table.schema.names, picker)
+        for index in range(table.num_record_batches):
+            batch = _checked(table.get_batch(index), columns)
+            start, stop = (size * at // table.num_record_batches for at in (index, index + 1))
+            yield from _metered(batch, meter, start, stop)
+
+
+class _ArrowStream:
+    """pyarrow takes the end of the data for the end of the table, even without the end marker."""
+
+    closed = False
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+
+    def read(self, size: int) -> bytes:
+        data = self._stream.read(size)
+        if len(data) < size:
+            raise cut_short()
+        return data
+
+
+def arrow_stream_batches(stream: Stream, picker: Picker[Any], meter: Meter) -> Iterator[Any]:
+    with _explained("Arrow"):
+        start = 0
+        while True:  # Streams may be concatenated.
+            table = pa.ipc.open_stream(_ArrowStream(stream))
+            columns = used_columns(table.schema.names, picker)
+            for batch in table:
+                yield from _metered(_checked(batch, columns), meter, start, meter.position)
+                start = meter.position
+            if not stream.peek(1):
+                stream.some()  # Raises the fault, if that is what ended the data.
+                return
+
+
+def _metered(batch: Any, meter: Meter, start: int, stop: int) -> Iterator[Any]:
+    """A batch is read at once. Spread its stored bytes over its pieces, so that estimates from one are right."""
+    done = 0
+    for piece in _halved(batch, False):
+        done += piece.num_rows
+        meter.position = start + (stop - start) * done // batch.num_rows
+        yield piece
+
+
+def _checked(batch: Any, columns: list[str]) -> Any:
+    batch = batch.select(columns)
+    batch.validate(full=True)  # Offsets are used as they are stored: a damaged one would crash the process.
+    return batch

@@ -1,0 +1,238 @@
+"""From a source to chunks: unwrapping compressions and archives, and choosing how each file is cut."""
+
+import tempfile
+from collections.abc import Generator, Iterable, Iterator, Sized
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from itertools import count, islice
+from typing import IO, Any, TypeVar
+
+from wdsbuild import storage
+from wdsbuild.errors import BadData, InputError, StorageError
+from wdsbuild.inputs import kinds
+from wdsbuild.inputs.chunks import (
+    CHUNK_BYTES,
+    MAX_RECORD_BYTES,
+    Chunk,
+    Content,
+    Meter,
+    Part,
+    PassedOver,
+    Problem,
+    Text,
+    reached,
+    sentence,
+    too_large,
+)
+from wdsbuild.inputs.delimited import cut_delimited
+from wdsbuild.inputs.documents import Tally, parse
+from wdsbuild.inputs.jsontext import cut_json
+from wdsbuild.inputs.marks import with_marks
+from wdsbuild.inputs.origins import File, Source
+from wdsbuild.inputs.picking import Picker
+from wdsbuild.inputs.streams import FETCH_AGAIN, Stream, as_utf8, cut_short, decompress, gather
+from wdsbuild.options.fields import Reading
+
+Document = TypeVar("Document", bound=Sized)
+
+MAX_NESTING = 8
+MAX_SPOOL_BYTES = 4 << 30
+PEEK_CHUNKS = 16
+
+
+def read_chunks(source: Source, picker: Picker[Any], reading: Reading) -> Iterator[Chunk]:
+    """Cut a source into chunks of whole records, in the same places every time.
+
+    A file that cannot be read raises InputError once the records before the fault have been given.
+    With on_error="skip", a chunk carries the problem instead.
+    """
+    return _chunks(source, picker, reading, peeking=False)
+
+
+def peek(source: Source, picker: Picker[Document], reading: Reading, n: int) -> list[Document]:
+    """Up to `n` documents from the first chunk that has any. A source that can be read only once is not used up."""
+    with closing(_chunks(source, picker, reading, peeking=True)) as chunks:
+        for chunk in islice(chunks, PEEK_CHUNKS):
+            if documents := list(islice(parse(chunk, picker, reading, Tally()), n)):
+                return documents
+    return []
+
+
+def _chunks(source: Source, picker: Picker[Any], reading: Reading, peeking: bool) -> Generator[Chunk, None, None]:
+    meter = Meter()
+    parts: list[Part] = []
+    size = reported = 0
+    for part in _Walk(source, picker, reading, meter).parts(peeking):
+        fatal = isinstance(part, Problem) and reading.on_error != "skip"
+        if not fatal:
+            parts.append(part)
+            size += part.size
+        if size >= CHUNK_BYTES or (fatal and parts):
+            yield Chunk(parts, size, max(meter.position - reported, 0))
+            parts, size, reported = [], 0, max(meter.position, reported)
+        if fatal and isinstance(part, Problem):
+            raise InputError(f"{part.message} To go on without the rest of such a file, pass --on-error skip.")
+    if parts:
+        yield Chunk(parts, size, max((source.size or meter.position) - reported, 0))
+
+
+@dataclass(frozen=True)
+class _Place:
+    """A file, or a member of an archive."""
+
+    name: str
+    named: kinds.Named
+    depth: int = 0
+    """How many compressions and archives are round it."""
+    member: bool = False
+    expected: str | None = None
+    """What its archive's name says that the members are."""
+
+
+class _Walk:
+    """One pass over a source."""
+
+    def __init__(self, source: Source, picker: Picker[Any], reading: Reading, meter: Meter) -> None:
+        self._source, self._picker, self._encoding, self._meter = source, picker, reading.encoding, meter
+        self._reported: BadData | None = None
+
+    def parts(self, peeking: bool) -> Iterator[Part]:
+        source = self._source
+        if not isinstance(source, File):
+            contents = source.contents(self._picker, self._meter, peeking)
+            return self._guarded(source.name, with_marks(contents, self._picker))
+        place = _Place(source.name, kinds.named(storage.basename(source.url or "")))
+        return self._guarded(source.name, self._file(place, Stream(source.pieces(self._meter, peeking))))
+
+    def _guarded(self, name: str, parts: Iterator[Part]) -> Iterator[Part]:
+        try:
+            yield from parts
+        except BadData as fault:
+            # Damage to an archive is met first in a member, and then again by each archive round it.
+            if fault is not self._reported:
+                self._reported = fault
+                yield Problem(sentence(name, fault))
+
+    def _file(self, place: _Place, stream: Stream) -> Iterator[Part]:
+        depth = place.depth
+        while (found := kinds.container(stream.peek(512))) in kinds.COMPRESSIONS and depth <= MAX_NESTING:
+            stream, depth = Stream(decompress(stream, found)), depth + 1
+        if depth > MAX_NESTING:
+            raise BadData(f"archives and compressions are nested more than {MAX_NESTING} deep. Unpack it first")
+        head, kind = stream.peek(512), place.named.kind
+        if stream.fault and not head:
+            raise stream.fault
+        if not found and (kind or not place.member) and (why := kinds.impostor(head, kind)):
+            raise BadData(why)
+        if place.named.compressed and depth == place.depth and len(head) < 10 and not kinds.looks_like_json(head):
+            raise cut_short()
+
+        if not found and kind in (kinds.TAR, kinds.ZIP, kinds.PARQUET, kinds.ARROW):
+            found = kind
+        if found in (kinds.TAR, kinds.ZIP):
+            yield from self._archive(place, depth, stream, found)
+        elif found:
+            yield from with_marks(self._table(place.name, depth, stream, found), self._picker)
+        elif kind == kinds.DAT or (kind is None and kinds.looks_like_dat(head)):
+            yield from with_marks(_cut_dat(place.name, stream), self._picker)
+        else:
+            yield from self._text(place, as_utf8(stream, self._encoding))
+
+    def _text(self, place: _Place, stream: Stream) -> Iterator[Part]:
+        head, kind = stream.peek(512), place.named.kind
+        if kind is None and kinds.looks_like_json(head) and (place.named.bare or place.expected or not place.member):
+            kind = kinds.JSON
+        if kind is None and place.member:
+            if place.named.compressed and place.expected:
+                kind = place.expected
+            elif place.expected not in (None, kinds.TEXT) or kinds.looks_binary(head):
+                yield PassedOver(place.name)
+                return
+            else:
+                kind = kinds.TEXT
+        contents: Iterable[Content]
+        if kind == kinds.TEXT:
+            data = gather(stream)
+            if not place.member and b"\r" in data:
+                data = data.replace(b"\r\n", b"\n")
+                data = data.replace(b"\r", b"\n")
+            contents = [Text(place.name, data)]
+        elif kind in (kinds.CSV, kinds.TSV):
+            contents = cut_delimited(place.name, stream, kind == kinds.TSV, self._picker)
+        elif kind or not head.strip() or head.startswith(b'"'):
+            if b"\0" in head[:16]:
+                raise BadData(f"this is binary data, not JSON. {FETCH_AGAIN}")
+            contents = cut_json(place.name, stream, kind == kinds.JSONL)
+        else:
+            raise stream.fault or BadData(
+                f"neither its name nor its content tells its format. End its name with {kinds.SUFFIX_ADVICE}; "
+                "a .txt file is one document"
+            )
+        yield from with_marks(contents, self._picker)
+
+    def _archive(self, place: _Place, depth: int, stream: Stream, kind: str) -> Iterator[Part]:
+        from wdsbuild.inputs import archives
+
+        if kind == kinds.TAR:
+            yield from self._members(place, depth, archives.tar_members(stream))
+            return
+        with self._seekable(stream, depth) as (file, meter):
+            yield from self._members(place, depth, archives.zip_members(file, meter))
+
+    def _members(self, archive: _Place, depth: int, members: Iterable[tuple[str, Stream | None]]) -> Iterator[Part]:
+        expected = archive.named.holds or archive.expected
+        for path, content in members:
+            name, named = f"{archive.name}/{path}", kinds.named(path)
+            stray = named.kind == kinds.TEXT and expected not in (None, kinds.TEXT)
+            if content is None or stray or kinds.is_clutter(path):
+                yield PassedOver(name)
+            else:
+                yield from self._guarded(name, self._file(_Place(name, named, depth + 1, True, expected), content))
+
+    def _table(self, name: str, depth: int, stream: Stream, kind: str) -> Iterator[Content]:
+        from wdsbuild.inputs import columnar
+
+        if kind == kinds.ARROW_STREAM:
+            meter = Meter() if depth else self._meter
+            yield from columnar.cut_batches(name, columnar.arrow_stream_batches(stream, self._picker, meter))
+            return
+        batches = columnar.parquet_batches if kind == kinds.PARQUET else columnar.arrow_file_batches
+        with self._seekable(stream, depth) as (file, meter):
+            yield from columnar.cut_batches(name, batches(file, self._picker, meter))
+
+    @contextmanager
+    def _seekable(self, stream: Stream, depth: int) -> Iterator[tuple[IO[bytes], Meter]]:
+        """For formats that are read from their end: the source's own file where it can be, else a temporary copy."""
+        source = self._source
+        if source.url and source.size is not None and not depth:
+            self._meter.position = 0
+            with storage.open_seekable(source.url, source.size) as file:
+                yield file, self._meter
+            return
+        with tempfile.SpooledTemporaryFile(16 * CHUNK_BYTES) as copy:
+            try:
+                for piece in stream:
+                    copy.write(piece)
+                    if copy.tell() > MAX_SPOOL_BYTES:
+                        raise BadData(f"it is wrapped, and over {MAX_SPOOL_BYTES >> 30} GiB. Save it as a plain file")
+                copy.seek(0)
+            except OSError as error:
+                raise StorageError(f"Cannot keep a copy of {source.name}: {error.strerror}. Set TMPDIR.") from None
+            yield copy, Meter()
+
+
+def _cut_dat(name: str, stream: Stream) -> Iterator[Text]:
+    """lm_dataformat's .dat: each document follows its length in bytes, in 16 digits."""
+    for number in count(1):
+        try:
+            length = stream.read(16)
+            if not length:
+                return
+            if len(length) < 16 or not length.isdigit():
+                raise BadData(f"a document's length is not 16 digits, so this is no whole .dat archive. {FETCH_AGAIN}")
+            if int(length) > MAX_RECORD_BYTES:
+                raise too_large()
+            data = gather(stream.exactly(int(length)))
+        except BadData as fault:
+            raise reached(fault, f"document {number}") from None
+        yield Text(f"{name}, document {number}", data)

@@ -1,0 +1,118 @@
+"""What a file is, going by its name and by its first bytes."""
+
+import re
+from dataclasses import dataclass
+
+JSON, JSONL, CSV, TSV, TEXT, DAT = "JSON", "JSON Lines", "CSV", "TSV", "text", "dat"
+TAR, ZIP, PARQUET, ARROW, ARROW_STREAM = "tar", "zip", "Parquet", "Arrow", "Arrow stream"
+COMPRESSIONS = ("zstd", "gzip", "xz", "bzip2")
+UNCOMMITTED = "current_chunk_incomplete"
+SUFFIX_ADVICE = ".jsonl, .json, .csv, .tsv, .txt, .parquet, .arrow, .tar or .zip"
+
+_COMPRESSED = {"zst", "zstd", "gz", "gzip", "xz", "bz2", "bzip2"}
+_TARS = {"tgz", "txz", "tbz", "tbz2", "tzst"}
+_SUFFIXES = {
+    suffix: kind
+    for kind, suffixes in {
+        JSONL: "jsonl ndjson jsonlines ldjson jl",
+        JSON: "json",
+        CSV: "csv",
+        TSV: "tsv tab",
+        TEXT: "txt text md markdown rst",
+        DAT: "dat",
+        TAR: "tar",
+        ZIP: "zip",
+        PARQUET: "parquet parq pq",
+        ARROW: "arrow arrows feather ipc",
+    }.items()
+    for suffix in suffixes.split()
+}
+_MAGIC = {
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+    "gzip": rb"\x1f\x8b",
+    "xz": rb"\xfd7zXZ\x00",
+    "bzip2": rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)",
+    ZIP: rb"PK\x03\x04|PK\x05\x06",
+    PARQUET: rb"PAR1\x15",
+    ARROW: rb"ARROW1\x00\x00",
+    ARROW_STREAM: rb"\xff\xff\xff\xff...\x00",
+    TAR: rb".{257}ustar(?:\x00|  \x00)",
+}
+_ANY_MAGIC = re.compile(b"|".join(b"(%s)" % magic for magic in _MAGIC.values()), re.DOTALL)
+_FOREIGN = {
+    b"\x04\x22\x4d\x18": "LZ4 data",
+    b"7z\xbc\xaf": "a 7-Zip archive",
+    b"Rar!\x1a": "a RAR archive",
+    b"%PDF-": "a PDF",
+    b"SQLite format 3\0": "an SQLite database",
+    b"\xd0\xcf\x11\xe0": "an Office document",
+}
+_CLUTTER = re.compile(
+    r"(readme|licen[cs]e|copying|notice|changelog|citation|(md5|sha\d+|check)sums?)(\.(txt|md|rst|cff|markdown))?"
+    r"|(dataset_infos?|dataset_dict|state|manifest)\.json|thumbs\.db|desktop\.ini|_success|~\$.*",
+    re.IGNORECASE,
+)
+_CLUTTER_FOLDERS = {"__MACOSX", "__pycache__", "_temporary", "_delta_log"}
+_JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*"|\s*\[\s*"')
+_WEB_PAGE = re.compile(rb"\s*<(!doctype html|html|\?xml)", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class Named:
+    """What a name claims."""
+
+    kind: str | None
+    compressed: bool
+    holds: str | None
+    """What an archive's members are, as in `corpus.jsonl.zst.tar`."""
+    bare: bool
+    """It has no suffix, or only a number, as in `part-00000`."""
+
+
+def named(path: str) -> Named:
+    suffixes = path.rpartition("/")[2].lower().split(".")[1:]
+    compressed = bool(suffixes) and suffixes[-1] in _COMPRESSED | _TARS
+    inner = [suffix for suffix in suffixes if suffix not in _COMPRESSED and not suffix.isdecimal()]
+    kinds = [TAR if suffix in _TARS else _SUFFIXES.get(suffix) for suffix in inner]
+    kind = kinds[-1] if kinds else None
+    if kind == DAT and not compressed:  # Too many programs write a .dat of their own.
+        kind = None
+    holds = kinds[-2] if kind in (TAR, ZIP) and len(kinds) > 1 else None
+    return Named(kind, compressed, holds, not inner)
+
+
+def container(head: bytes) -> str | None:
+    """The compression, archive or table format that `head` starts, if any."""
+    match = _ANY_MAGIC.match(head)
+    return list(_MAGIC)[match.lastindex - 1] if match and match.lastindex else None
+
+
+def looks_like_json(head: bytes) -> bool:
+    return bool(_JSON_START.match(head))
+
+
+def looks_like_dat(head: bytes) -> bool:
+    return len(head) >= 16 and head.startswith(b"000000") and head[:16].isdigit()
+
+
+def looks_binary(head: bytes) -> bool:
+    return b"\0" in head or head.startswith(tuple(_FOREIGN)) or head.decode(errors="replace").count("\ufffd") > 100
+
+
+def impostor(head: bytes, kind: str | None) -> str | None:
+    """Why a file that starts with `head` is not the data that its name promises."""
+    if head.startswith(b"version https://git-lfs"):
+        return "this is a Git LFS pointer, not the data. Run `git lfs pull`"
+    if kind != TEXT and _WEB_PAGE.match(head):
+        return "this is HTML or XML, perhaps the error page of a failed download. Check the address, and get it again"
+    for magic, what in _FOREIGN.items():
+        if head.startswith(magic):
+            return f"this is {what}, which cannot be read. Unpack it, or export it as JSON Lines"
+    return None
+
+
+def is_clutter(path: str) -> bool:
+    """Whether a path within a folder or archive is hidden, or one of the files that travel with data."""
+    steps = [step for step in path.split("/") if step not in ("", ".", "..")]
+    hidden = any(step.startswith(".") or step in _CLUTTER_FOLDERS for step in steps)
+    return hidden or bool(steps and _CLUTTER.fullmatch(steps[-1]))

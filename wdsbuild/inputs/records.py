@@ -1,0 +1,202 @@
+"""Decoding the parts of a chunk into records."""
+
+import json
+import operator
+import pickle
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from wdsbuild.errors import BadData, first_line
+from wdsbuild.inputs.chunks import Batch, Content, Items, Lines, Rows, Text
+
+_FILLED = re.compile(rb"[^ \t\r\n]")
+_GAP = re.compile("[ \t\r\n\ufeff]*")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_JSON_ERRORS = (msgspec.DecodeError, ValueError, RecursionError)
+_ANY_JSON, _LENIENT_JSON = msgspec.json.Decoder(), json.JSONDecoder()
+
+
+@dataclass(slots=True)
+class Unclean:
+    """A record that may hold lone surrogates."""
+
+    record: Any
+
+
+def records(part: Content, text_key: str | None = None) -> Iterator[tuple[int, Any]]:
+    """Each record, with a position for `part.place`. It may come as Unclean, or be the BadData that it is.
+
+    Given `text_key`, a record may be reduced to the string at that path.
+    """
+    match part:
+        case Lines():
+            return _json_records(part.data, _text_decoder(text_key))
+        case Text():
+            return iter([_text_record(part.data)])
+        case Rows():
+            return ((line, _csv_record(part.columns, row)) for line, row in part.rows)
+        case Batch():
+            return enumerate(_arrow_records(part.batch))
+        case Items():
+            return enumerate(map(_item_record, part.items))
+
+
+def all_texts(part: Content, text_key: str) -> list[str | None] | None:
+    """The text of every record in one call, if each has a string or null just where `text_key` says."""
+    if isinstance(part, Lines) and (decoder := _text_decoder(text_key)):
+        texts = decoder.texts(part.data)
+        # The decoder lets a value span lines, which must not depend on the lines round it.
+        return texts if texts is not None and len(texts) == part.count else None
+    if isinstance(part, Batch) and "." not in text_key and part.batch.schema.names == [text_key]:
+        column = part.batch.column(0)
+        if str(column.type) in ("string", "large_string"):
+            try:
+                return list(column.to_pylist())
+            except UnicodeError:
+                return None
+    return None
+
+
+def scrub(value: Any) -> tuple[Any, int]:
+    """`value` with U+FFFD for each lone surrogate at any depth, and how many there were."""
+    count = 0
+
+    def clean(item: Any) -> Any:
+        nonlocal count
+        if isinstance(item, str):
+            if item.isascii() or not _SURROGATE.search(item):
+                return item
+            paired = item.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
+            item, found = _SURROGATE.subn("\ufffd", paired)
+            count += found
+            return item
+        if isinstance(item, Mapping):
+            return dict(zip(map(clean, item), map(clean, item.values())))
+        return list(map(clean, item)) if isinstance(item, list | tuple) else item
+
+    return clean(value), count
+
+
+def not_text() -> BadData:
+    return BadData("the text is not valid UTF-8, or not in the encoding given. Pass its --encoding, such as cp1252")
+
+
+def too_deep() -> BadData:
+    return BadData("the record is nested too deeply. Flatten it")
+
+
+class _TextDecoder:
+    """Decodes one field of JSON records and builds nothing for the others."""
+
+    def __init__(self, path: str) -> None:
+        steps = path.split(".")
+        shape: Any = str | None
+        for step in reversed(steps):
+            shape = msgspec.defstruct("Record", [("value", shape)], rename={"value": step}, gc=False)
+        self._decoder = msgspec.json.Decoder(shape | str)
+        self._text_of = operator.attrgetter(".".join(["value"] * len(steps)))
+
+    def texts(self, data: bytearray | memoryview) -> list[str | None] | None:
+        try:
+            return [row if type(row) is str else self._text_of(row) for row in self._decoder.decode_lines(data)]
+        except _JSON_ERRORS:
+            return None
+
+
+@cache
+def _text_decoder(path: str | None) -> _TextDecoder | None:
+    try:
+        return None if path is None else _TextDecoder(path)
+    except ValueError:  # msgspec takes no key with a quote, a backslash or a control code.
+        return None
+
+
+def _json_records(data: bytearray, decoder: _TextDecoder | None) -> Iterator[tuple[int, Any]]:
+    view, end = memoryview(data), 0
+    while filled := _FILLED.search(data, end):
+        start = filled.start()
+        end = data.find(b"\n", start) + 1 or len(data)
+        texts = decoder.texts(view[start:end]) if decoder else None
+        for record in texts if texts and None not in texts else _json_line(view[start:end]):
+            yield start, record
+
+
+def _json_line(line: memoryview) -> list[Any]:
+    """A line's records: one, or several where files were joined that lacked their last line end."""
+    try:
+        return _ANY_JSON.decode_lines(line)
+    except _JSON_ERRORS:
+        pass
+    # The standard library also takes NaN, Infinity and lone surrogates, all of which it writes.
+    try:
+        text = str(line, "utf-8", "surrogatepass")
+        found, at = [], 0
+        while (gap := _GAP.match(text, at)) and gap.end() < len(text):
+            record, at = _LENIENT_JSON.raw_decode(text, gap.end())
+            found.append(Unclean(record))
+    except UnicodeError as error:
+        cut = "end of data" in str(error)
+        return [BadData("the line is cut short. Mend or remove it") if cut else not_text()]
+    except RecursionError:
+        return [too_deep()]
+    except ValueError as error:
+        why = first_line(error)
+        if isinstance(error, json.JSONDecodeError):
+            why = f"{error.msg.removesuffix(' at')} at character {error.pos + 1}"
+        return [BadData(f"not valid JSON ({why}). Mend or remove the record")]
+    return found
+
+
+def _text_record(data: bytes | bytearray) -> tuple[int, Any]:
+    try:
+        return 0, data.decode()
+    except UnicodeDecodeError:
+        pass
+    try:
+        return 0, Unclean(data.decode(errors="surrogatepass"))
+    except UnicodeDecodeError as error:
+        return error.start, not_text()
+
+
+def _csv_record(columns: list[str], row: list[str] | BadData) -> Any:
+    if isinstance(row, BadData):
+        return row
+    try:
+        for cell in row:
+            if not cell.isascii():
+                cell.encode()
+    except UnicodeError:
+        try:
+            cells = [cell.encode(errors="surrogateescape").decode(errors="surrogatepass") for cell in row]
+        except UnicodeError:
+            return not_text()
+        return Unclean(dict(zip(columns, cells)))
+    return dict(zip(columns, row))
+
+
+def _arrow_records(batch: Any) -> Iterator[Any]:
+    # In slices, since the check for a file's fields wants only the first row.
+    for at in range(0, batch.num_rows, 64):
+        rows = batch.slice(at, 64)
+        try:
+            yield from rows.to_pylist()
+        except (ValueError, OverflowError, LookupError):
+            yield from (_arrow_record(rows.slice(index, 1)) for index in range(rows.num_rows))
+
+
+def _arrow_record(row: Any) -> Any:
+    try:
+        return row.to_pylist()[0]
+    except (ValueError, OverflowError, LookupError) as error:
+        return BadData(f"a value cannot be read ({first_line(error)}). Mend or remove the row")
+
+
+def _item_record(item: str | bytes | BadData) -> Any:
+    if isinstance(item, BadData):
+        return item
+    return Unclean(item if isinstance(item, str) else pickle.loads(item))

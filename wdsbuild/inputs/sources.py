@@ -1,0 +1,155 @@
+"""From whatever the user gave as input to an ordered list of sources."""
+
+import io
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from itertools import islice
+from typing import Any
+
+from wdsbuild import storage
+from wdsbuild.errors import InputError, UsageError, listing
+from wdsbuild.inputs import kinds
+from wdsbuild.inputs.folders import Missing, expand, identity, natural
+from wdsbuild.inputs.hub import hub_dataset, is_hub_name
+from wdsbuild.inputs.origins import File, InMemory, Source
+
+__all__ = ["Source", "find_sources"]
+
+_SAMPLE = 1000
+_PROSE = re.compile(r"\n|(\S+ +){3}\S|\w .*\w[.!?]['\"]?$|[。！？，]")
+
+
+def find_sources(paths: Any, exclude: Sequence[str] = ()) -> tuple[list[Source], list[str]]:
+    """The sources in reading order, and the names of the files passed over.
+
+    Nothing in the folders of `exclude` is reached through a folder or a glob. A file is read only once.
+    """
+    sources: list[Source] = []
+    passed_over, seen = [], set()
+    for found in _find(paths, exclude):
+        if isinstance(found, str):
+            passed_over.append(found)
+        elif found.url and (same := identity(found.url)) in seen:
+            passed_over.append(f"{found.name} (already read)")
+        else:
+            sources.append(found)
+            if found.url:
+                seen.add(same)
+    return sources, passed_over
+
+
+def _find(given: Any, exclude: Sequence[str]) -> Iterator[Source | str]:
+    if _is_lm_reader(given):
+        yield from _find(given.in_path, exclude)
+    elif isinstance(given, str) and is_hub_name(given):
+        yield hub_dataset(given)
+    elif isinstance(given, str | os.PathLike):
+        yield from expand(os.fsdecode(given), exclude)
+    elif isinstance(given, Set):
+        yield from _find(sorted(given, key=lambda item: natural(str(item))), exclude)
+    elif isinstance(given, list | tuple):
+        yield from _list(given, exclude)
+    else:
+        source = InMemory(f"the {type(given).__name__}", _rows(given), _fingerprint(given))
+        head = list(islice(source.replay.items(peeking=True), 1))
+        if head and (isinstance(head[0], os.PathLike) or _is_data_file(head[0])):
+            # Path.glob and its like give the disk's own order, which differs between machines.
+            paths = list(source.replay.items(peeking=False))
+            yield from _paths(sorted(paths, key=lambda path: natural(str(path))), exclude)
+        else:
+            yield source
+
+
+def _list(items: Sequence[Any], exclude: Sequence[str]) -> Iterator[Source | str]:
+    if not items:
+        raise InputError("The list of inputs is empty. Name files, folders or URLs, or give documents.")
+    if not all(map(_is_input, items)) or _is_prose(items):
+        yield InMemory(f"the {type(items).__name__}", items)
+        return
+    try:
+        yield from _paths(items, exclude)
+    except Missing as error:
+        if all(isinstance(item, str) and not _looks_like_path(item) for item in items[:_SAMPLE]):
+            raise InputError(f"{error} From Python, pass iter(texts) if the strings are documents.") from None
+        raise
+
+
+def _paths(items: Sequence[Any], exclude: Sequence[str]) -> Iterator[Source | str]:
+    """A shell turns `data/*` into names, README.md among them. Beside files of records, it is not a document."""
+    found = [each for item in items for each in _find(item, exclude)]
+    files = {id(each): each for each in found if isinstance(each, File)}
+    clutter = {key for key, file in files.items() if _is_clutter(file)}
+    if all(kinds.named(file.name).kind == kinds.TEXT for key, file in files.items() if key not in clutter):
+        clutter = set()
+    return (files[id(each)].name if id(each) in clutter else each for each in found)
+
+
+def _is_clutter(file: File) -> bool:
+    name = storage.basename(file.url or "")
+    return kinds.is_clutter(name.lstrip(".")) or (name == kinds.UNCOMMITTED and not file.size)
+
+
+def _is_lm_reader(item: Any) -> bool:
+    return hasattr(item, "in_path") and hasattr(item, "stream_data")
+
+
+def _is_input(item: Any) -> bool:
+    """Whether an item of a list may be an input of its own, rather than a record."""
+    if isinstance(item, list | tuple):
+        return bool(item) and all(map(_is_input, item))
+    if isinstance(item, Mapping | bytes):
+        return False
+    return isinstance(item, os.PathLike | Iterable) or _is_lm_reader(item)
+
+
+def _is_prose(items: Sequence[Any]) -> bool:
+    """Strings are taken for documents only on good evidence, so that a mistyped path stays an error."""
+    if not all(isinstance(item, str) for item in items):
+        return False
+    sample = items[:: -(-len(items) // _SAMPLE)]
+    others = [item for item in sample if not _looks_like_path(item) and not _exists(item)]
+    return 2 * len(others) > len(sample) and any(_PROSE.search(item[:300].strip()) or item[300:] for item in others)
+
+
+def _looks_like_path(text: str) -> bool:
+    if "\n" in text or len(text) > 4096:
+        return False
+    named = kinds.named(text)
+    if named.kind or named.compressed or is_hub_name(text):
+        return True
+    return bool(re.match(r"(\.{0,2}|~)/\S|[\w.:-]+/\S*$|[\w-]+/.*[^.!?]$|\w+://\S*$|\S*\*\S*$", text))
+
+
+def _exists(text: str) -> bool:
+    return len(text) < 4096 and os.path.lexists(text)
+
+
+def _is_data_file(item: Any) -> bool:
+    return isinstance(item, str) and _exists(item) and bool(kinds.named(item).kind)
+
+
+def _rows(given: Any) -> Iterable[Any]:
+    """The records of an iterable. Tables iterate over their columns, so they are asked for their rows."""
+    if isinstance(given, Mapping):
+        raise UsageError(
+            f"The input is a {type(given).__name__} of {listing(given)}. "
+            "Pass one of its values, a list of records, or the whole as split=."
+        )
+    if isinstance(given, io.IOBase):
+        raise UsageError("The input is an open file. Pass its path, or a generator of its documents.")
+    if hasattr(given, "to_batches"):  # pyarrow
+        return (row for batch in given.to_batches() for row in batch.to_pylist())
+    if hasattr(given, "iter_rows"):  # polars
+        return (row for row in given.iter_rows(named=True))
+    if hasattr(given, "itertuples"):  # pandas
+        return (dict(zip(given.columns, row)) for row in given.itertuples(index=False, name=None))
+    if isinstance(given, bytes | bytearray) or not isinstance(given, Iterable):
+        raise UsageError(f"An input is a path, a URL, or an iterable of strings or records, not {given!r:.100}.")
+    return given
+
+
+def _fingerprint(given: Any) -> str | None:
+    """A `datasets.Dataset` keeps a hash of its content and of the steps that made it."""
+    stamp = getattr(given, "_fingerprint", None)
+    return stamp if isinstance(stamp, str) else None
