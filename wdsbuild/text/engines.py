@@ -6,7 +6,7 @@ import resource
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -69,7 +69,8 @@ class Tokenizers:
         try:
             if self._compiled:
                 with _one_thread():
-                    return [np.from_dlpack(encode(text, encode_special_tokens=as_text).ids_dlpack) for text in texts]
+                    exported = (encode(text, encode_special_tokens=as_text).ids_dlpack for text in texts)
+                    return cast(list[Ids], list(map(np.from_dlpack, exported)))
             return [np.array(encode(text).ids, np.uint32) for text in texts]
         except (TypeError, UnicodeError, MemoryError):
             raise

@@ -19,7 +19,8 @@ _TEXTS = (
     "1 22 333 4444 55555 1234567890123 3.14159 1,000,000 -7e10 x86_64 ٣٤٥٦ ²³ ½ Ⅻ",
     "  two  spaces   three\t\ttabs \n\n\nlines \r\n\r\n    indented\n \n end  ",
     "\nif (a[i] != b->c) { return /* x */ '\\n'; }\n\n# ==== ---- .... !!!\n/path//to?q=1&r=2 ",
-    "caf\xe9 cafe\u0301 A\u030a \u212b \ufb01 \uff21\uff42 \u0130stanbul Stra\xdfe \u03a3\u039f\u03a3 \u1112\u1161\u11ab",
+    "caf\xe9 cafe\u0301 A\u030a \u212b \ufb01 \uff21\uff42 \u0130stanbul Stra\xdfe",
+    "\u03a3\u039f\u03a3 \u1112\u1161\u11ab",
     "Привет, мир! 你好，世界。こんにちはカタカナ 안녕하세요 مرحبا שלום नमस्ते สวัสดี",
     "\U0001f600 \U0001f469\u200d\U0001f4bb \u2764\ufe0f \u2018a\u2019 \u201cb\u201d \u2014 \u2026 \u2581x \u0120y",
     "a\xa0b\u2003c\u3000d\u200be\ufefff\xadg\x85h\u2028i\ufffd" + "".join(map(chr, range(128))),
@@ -65,7 +66,7 @@ def _added_texts(vocabulary: Vocabulary) -> Iterable[str]:
     """Added tokens among spaces and letters: the first few, and one for each combination of flags."""
     kinds = {(one.special, one.normalized, one.lstrip, one.rstrip, one.single_word): one for one in vocabulary.added}
     for token in [*vocabulary.added[:_MOST_ADDED], *kinds.values()]:
-        yield f"{token.content}a{token.content}b  {token.content}  c\n{token.content}\n{token.content}{token.content} d {token.content}"
+        yield token.content.join(["", "a", "b  ", "  c\n", "\n", "", " d ", ""])
 
 
 def _start(documents: Sequence[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """Text to ids and back, with a document's BOS and EOS."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from wdsbuild.text.probe import Unfit, checked_gigatoken
 from wdsbuild.text.vocabulary import Vocabulary
 
 _LONGEST_UNIGRAM_WORD = 1 << 22
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Tokenizer:
@@ -236,5 +238,5 @@ class Tokenizer:
 
 
 def without_surrogates(text: str) -> str:
-    """`text` with U+FFFD for each lone surrogate, which UTF-8 cannot hold."""
-    return text if text.isascii() else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    """`text` with U+FFFD for each surrogate, which UTF-8 cannot hold."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)

@@ -117,6 +117,16 @@ class Vocabulary:
         return re.compile("|".join(map(re.escape, sorted(self.special, key=len, reverse=True))) or "(?!)")
 
     @cached_property
+    def is_special(self) -> npt.NDArray[np.bool_]:
+        """For each id, whether only a special-token string gives it. Any text can give the unknown token."""
+        flags = np.zeros(self.size, np.bool_)
+        flags[[token.id for token in self.special.values() if not self._is_unknown(token)]] = True
+        return flags
+
+    def _is_unknown(self, token: AddedToken) -> bool:
+        return token.content == self._settings.get("unk_token") or token.id == self._settings.get("unk_id")
+
+    @cached_property
     def byte_level(self) -> bool:
         """Whether each character of a vocabulary string stands for one byte."""
         steps = self.steps("pre_tokenizer")
@@ -168,11 +178,10 @@ class Vocabulary:
         """
         model, added, vocab = self._file.model, self.added, self._vocab
         if hide_special and self.kind != "BPE":
-            unknown = self._settings.get("unk_token"), self._settings.get("unk_id")
             hidden = {
                 text: f"\ufdd0 hidden {token.id} \ufdd0"
                 for text, token in self.special.items()
-                if len(text) > 1 and text not in unknown and token.id not in unknown
+                if len(text) > 1 and not self._is_unknown(token)
             }
             if isinstance(vocab, dict):
                 vocab = {hidden.get(piece, piece): id for piece, id in vocab.items()}
