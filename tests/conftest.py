@@ -2,6 +2,8 @@ import os
 
 from hypothesis import HealthCheck, settings
 
+from tests.servers import bucket, s3_endpoint  # noqa: F401 (fixtures)
+
 # No client may look for a cloud metadata service, or find a developer's real credentials.
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
