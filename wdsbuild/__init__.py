@@ -1,1 +1,63 @@
-"""wdsbuild"""
+"""Turn text corpora into tokenized, packed WebDataset shards, and load them.
+
+What `__all__` names is public and stays working, as do `wdsbuild.torch.loader` and `wdsbuild.jax.loader`.
+Everything else is private.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from wdsbuild.errors import Error
+from wdsbuild.version import __version__
+
+__all__ = [
+    "Buffer",
+    "Dataset",
+    "Error",
+    "Loader",
+    "Reader",
+    "ShardWriter",
+    "Tokenizer",
+    "__version__",
+    "build",
+    "stream",
+    "verify",
+    "webdataset",
+]
+
+# Names are imported on first use, so that `--help` does not wait for numpy, nor a build for torch.
+_HOMES = {
+    "Buffer": "packing.buffer",
+    "Dataset": "loading.dataset",
+    "Loader": "loading.loader",
+    "Reader": "inputs.reader",
+    "ShardWriter": "shards.writer",
+    "Tokenizer": "text.tokenizer",
+    "build": "pipeline.build",
+    "stream": "loading.streaming",
+    "verify": "inspection.verify",
+    "webdataset": "loading.stock",
+}
+
+if TYPE_CHECKING:
+    from wdsbuild.inputs.reader import Reader
+    from wdsbuild.inspection.verify import verify
+    from wdsbuild.loading.dataset import Dataset
+    from wdsbuild.loading.loader import Loader
+    from wdsbuild.loading.stock import webdataset
+    from wdsbuild.loading.streaming import stream
+    from wdsbuild.packing.buffer import Buffer
+    from wdsbuild.pipeline.build import build
+    from wdsbuild.shards.writer import ShardWriter
+    from wdsbuild.text.tokenizer import Tokenizer
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in _HOMES:
+            return getattr(importlib.import_module(f"wdsbuild.{_HOMES[name]}"), name)
+        if name in ("torch", "jax"):
+            return importlib.import_module(f"wdsbuild.{name}")
+        raise AttributeError(f"module 'wdsbuild' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "jax", "torch"]

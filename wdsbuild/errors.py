@@ -59,6 +59,14 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     return ", ".join(shown[:most]) + more
 
 
+def human_bytes(size: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB", "TB"):
+        if size < 999.5 or unit == "TB":
+            break
+        size /= 1000
+    return f"{size:,.{1 if size < 10 and unit != 'bytes' else 0}f} {unit}"
+
+
 def first_line(error: BaseException) -> str:
     """The gist of a library's exception."""
     return (str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".")

@@ -163,6 +163,8 @@ def _recipe_conflicts(recipe: Recipe, given: Mapping[str, Any]) -> Iterator[str]
         yield f"--train-on {recipe.train_on} needs --completion, which says what the answer is."
     if recipe.format == "open-lm" and recipe.compression == "gzip":
         yield "open_lm reads only plain .tar shards. Leave out --compression gzip."
+    if recipe.max_tokens and recipe.max_tokens < recipe.seq_len:
+        yield f"--max-tokens {recipe.max_tokens:,} is less than one sample of {recipe.seq_len:,}."
     if recipe.seq_len > 2**24:
         yield f"--seq-len can be at most {2**24:,}."
 

@@ -7,6 +7,7 @@ trailer: every byte is under a checksum.
 
 import hashlib
 import struct
+from typing import cast
 
 import numpy as np
 import xxhash
@@ -20,6 +21,7 @@ INDEX_ENTRY = np.dtype([("end", "<u8"), ("checksum", "<u8")])
 
 _GZIP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"
 _LEVEL = 2
+_INFLATE_ERROR = cast(type[Exception], isal_zlib.error)  # Its stub declares an instance.
 
 
 class BlockStream:
@@ -63,5 +65,5 @@ def checksum(stored: Bytes) -> int:
 def inflate(stored: bytes, first: bool) -> bytes:
     try:
         return isal_zlib.decompressobj(-15).decompress(memoryview(stored)[len(_GZIP_HEADER) if first else 0 :])
-    except isal_zlib.error as error:
+    except _INFLATE_ERROR as error:
         raise BadData(f"a block does not inflate ({error})") from None

@@ -1,5 +1,6 @@
 """What a split's samples hold, and how large they are."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Literal
 
@@ -15,7 +16,7 @@ RECORD = 512
 END_OF_TAR = bytes(2 * RECORD)
 
 _BLOCK_SAMPLES, _BLOCK_BYTES = 32, 1 << 19
-_ID_FORMATS = {"npy": Npy, "pth": Pth, "open-lm": JsonList}
+ID_FORMATS: dict[str, Callable[[str, str], Member]] = {"npy": Npy, "pth": Pth, "open-lm": JsonList}
 
 
 class Layout(msgspec.Struct, frozen=True):
@@ -29,7 +30,7 @@ class Layout(msgspec.Struct, frozen=True):
 
     @property
     def unit(self) -> Literal["tokens", "characters", "bytes"]:
-        if self.format in _ID_FORMATS:
+        if self.format in ID_FORMATS:
             return "tokens"
         return "bytes" if self.length is None else "characters"
 
@@ -52,5 +53,5 @@ class Layout(msgspec.Struct, frozen=True):
 def _members(layout: Layout) -> tuple[Member, ...]:
     if layout.unit != "tokens":
         return (Utf8(IDS, layout.format, layout.dtype),)
-    ids = _ID_FORMATS[layout.format](IDS, layout.dtype)
+    ids = ID_FORMATS[layout.format](IDS, layout.dtype)
     return (ids, Npy(SEGMENTS, segment_dtype(layout.length or 1)), Npy(MASK, "uint8")) if layout.masks else (ids,)

@@ -47,7 +47,7 @@ class Documents(msgspec.Struct):
     kept: int = 0
     skipped: dict[str, int] = {}
     truncated: int = 0
-    """Kept, but not whole."""
+    """Documents whose end was cut off."""
 
     @property
     def balances(self) -> bool:

@@ -43,7 +43,7 @@ class ArrayMember(Member):
     def frame(self, length: int) -> bytes:
         """The file of a row of zeros."""
 
-    def seal(self, files: Array) -> None:  # noqa: B027
+    def seal(self, files: Array) -> None:
         """Finish files, one a row, whose values have been filled in."""
 
     def fill(self, files: Array, rows: Array) -> None:
@@ -51,7 +51,8 @@ class ArrayMember(Member):
         self.seal(files)
 
     def values(self, files: Array, length: int) -> Array:
-        return files[:, self.head_bytes : self.head_bytes + length * self.stored.itemsize].view(self.stored)
+        values: Array = files[:, self.head_bytes : self.head_bytes + length * self.stored.itemsize].view(self.stored)
+        return values
 
     def encode(self, row: Array) -> bytes:
         files = np.frombuffer(bytearray(self.frame(len(row))), np.uint8)[None]
@@ -69,7 +70,7 @@ class ArrayMember(Member):
         return data[: self.head_bytes] == frame[: self.head_bytes]
 
     def most_bytes(self, lengths: Array) -> Array:
-        return len(self.frame(0)) + lengths * self.stored.itemsize
+        return np.asarray(len(self.frame(0)) + lengths * self.stored.itemsize)
 
 
 class Npy(ArrayMember):
@@ -152,7 +153,7 @@ class JsonList(Member):
             raise BadData(f"json.gz is not a list of ids ({error})") from None
 
     def most_bytes(self, lengths: Array) -> Array:
-        return 64 + lengths * (len(str(np.iinfo(self.dtype).max)) + 1)
+        return np.asarray(64 + lengths * len(f"{np.iinfo(self.dtype).max},"))
 
 
 class Utf8(Member):

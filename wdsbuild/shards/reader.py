@@ -1,6 +1,7 @@
 """A split of a finished dataset, read block by block. Every block is checked as it is read."""
 
 import os
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -67,6 +68,19 @@ class SplitReader:
     def fetch(self, block: Block) -> bytes:
         """A block's stored bytes, not yet checked."""
         return storage.read(self.shard_url(block.shard), block.start, block.stop)
+
+    def stored_blocks(self, shard: int) -> Iterator[tuple[Block, bytes]]:
+        """All of a shard's blocks, not yet checked, from one sequential read."""
+        pieces, held = storage.stream(self.shard_url(shard)), bytearray()
+        for number in range(self.first_blocks[shard], self.first_blocks[shard + 1]):
+            block = self.block(number)
+            size = block.stop - block.start
+            while len(held) < size and (piece := next(pieces, None)):
+                held += piece
+            yield block, bytes(held[:size])
+            del held[:size]
+        if held or next(pieces, None):
+            raise self.damaged(shard, f"it goes on past byte {block.stop:,}")
 
     def check(self, block: Block, stored: bytes) -> None:
         if len(stored) != block.stop - block.start:

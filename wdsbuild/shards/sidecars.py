@@ -11,21 +11,23 @@ from wdsbuild.shards.manifest import Manifest, pretty
 CARD_MARK = "<!-- Written by wdsbuild. Remove this line to keep your own changes. -->"
 
 
-def index_names(split: str) -> tuple[str, str, str]:
-    """A split's list of URLs, its wids index, and its open_lm manifest."""
-    return f"{split}.index", f"{split}.wids.json", "manifest.jsonl" if split == TRAIN else f"{split}.manifest.jsonl"
+def index_names(split: str, format: str, compression: str) -> tuple[str, str | None, str | None]:
+    """A split's list of URLs and, where those readers can use the shards, its wids index and open_lm manifest."""
+    wids = f"{split}.wids.json" if compression == "none" else None
+    open_lm = "manifest.jsonl" if split == TRAIN else f"{split}.manifest.jsonl"
+    return f"{split}.index", wids, open_lm if format == "open-lm" else None
 
 
 def indexes(manifest: Manifest, location: str) -> Iterator[tuple[str, bytes]]:
     """`location` is where the shards are served from."""
     for name, split in manifest.splits.items():
-        urls, wids, open_lm = index_names(name)
+        urls, wids, open_lm = index_names(name, manifest.recipe["format"], manifest.recipe["compression"])
         yield urls, _lines([storage.join(redact(location), shard.name) for shard in split.shards])
-        if split.shards and split.shards[0].name.endswith(".tar"):
+        if wids and split.shards:
             shards = [{"url": shard.name, "nsamples": shard.samples, "filesize": shard.bytes} for shard in split.shards]
             # wids keys its cache on the name, so that must differ between datasets.
             yield wids, pretty({"wids_version": 1, "name": split.shards[0].sha256[:32], "shardlist": shards})
-        if split.layout.format == "open-lm":
+        if open_lm:
             rows = [
                 {"shard": shard.name.removesuffix(".tar"), "num_sequences": shard.samples} for shard in split.shards
             ]

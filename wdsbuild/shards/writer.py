@@ -15,7 +15,7 @@ from wdsbuild.packing.batch import IDS, Batch
 from wdsbuild.packing.buffer import as_ids
 from wdsbuild.shards import tar
 from wdsbuild.shards.blocks import BlockStream
-from wdsbuild.shards.layout import END_OF_TAR, Layout
+from wdsbuild.shards.layout import END_OF_TAR, ID_FORMATS, Layout
 from wdsbuild.shards.manifest import Shard
 
 DEFAULT_COUNT, DEFAULT_BYTES = 100_000, 10**9
@@ -45,8 +45,8 @@ class ShardWriter:
             raise UsageError(
                 f"{pattern} is no shard pattern. It needs a number and an ending, as in train-%06d.tar.gz."
             )
-        if format not in ("npy", "pth", "open-lm"):
-            raise UsageError(f"format takes one of npy, pth, open-lm, not {format!r}.")
+        if format not in ID_FORMATS:
+            raise UsageError(f"format takes one of {', '.join(ID_FORMATS)}, not {format!r}.")
         if maxcount < 1 or maxsize < 1:
             raise UsageError("maxcount and maxsize must be 1 or more.")
         self._maxcount, self._maxsize, self._format = int(min(maxcount, 2**62)), int(min(maxsize, 2**62)), format

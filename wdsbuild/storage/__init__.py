@@ -6,14 +6,19 @@ Every failure is a StorageError, what may pass is retried, and a file appears wh
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from typing import TypeVar
 from urllib.parse import quote, unquote, urlsplit
 
 from wdsbuild.errors import NotFoundError, redact
 from wdsbuild.storage.base import Bytes, Entry, Sink, Store
 from wdsbuild.storage.local import LocalStore
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_REMOTE_READERS = 8
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]+)://", re.IGNORECASE)
 
 
@@ -85,6 +90,16 @@ def read_if_there(url: str) -> bytes | None:
         return read(url)
     except NotFoundError:
         return None
+
+
+def map_reads(url: str, read: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Many reads from the store of `url`: side by side where each waits for a network."""
+    if is_local(url):
+        return [read(item) for item in items]
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(_REMOTE_READERS) as pool:
+        return list(pool.map(read, items))
 
 
 def stream(url: str) -> Iterator[bytes]:

@@ -1,0 +1,5 @@
+import sys
+
+from wdsbuild.cli import main
+
+sys.exit(main())

@@ -1,0 +1,189 @@
+"""The command line. Each command imports what it needs when it runs, so that `--help` answers at once."""
+
+import argparse
+import difflib
+import json
+import os
+import re
+import signal
+import sys
+from collections.abc import Sequence
+from dataclasses import MISSING
+from typing import Any, NoReturn
+
+from wdsbuild.errors import Error, UsageError, printable, redact
+from wdsbuild.options import values
+from wdsbuild.options.fields import COMMON, GROUPS, OPTIONS, flag_of, spec_of
+from wdsbuild.version import __version__
+
+_ESCAPED = ("template", "completion", "system_prompt", "bos", "eos")
+_ESCAPES = {"n": "\n", "t": "\t", "\\": "\\"}
+_EXAMPLE = "example: wdsbuild build corpus.jsonl.zst.tar --out shards --tokenizer gpt2 --seq-len 2048"
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Exit status 0 means that the dataset is whole, 1 a failure, and 2 a wrong call."""
+    # We do no linear algebra, and BLAS's threads would slow the start and rule out forking.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        command, options = _parse(sys.argv[1:] if arguments is None else list(arguments))
+        return int(command(**options) or 0)
+    except Error as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        print("\nInterrupted. A build resumes when you run the same command again.", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except MemoryError:
+        print("error: Out of memory. Lower --workers or --memory, and run the command again.", file=sys.stderr)
+        return 1
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+
+
+def _show(text: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
+def _build(inputs: list[str], as_json: bool = False, **options: Any) -> None:
+    from wdsbuild.inspection import summary
+    from wdsbuild.options.resolve import resolve
+    from wdsbuild.pipeline.build import run
+
+    for name in options.keys() & _ESCAPED:
+        options[name] = re.sub(r"\\([nt\\])", lambda match: _ESCAPES[match[1]], options[name])
+    settings = resolve(inputs or None, options.pop("out", None), options)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A scheduler's kill tidies up as Ctrl-C does.
+    result = run(settings)
+    if as_json:
+        _show(json.dumps(result, indent=2))
+    elif settings.runtime.dry_run:
+        _show(summary.of_estimate(result))
+    elif not settings.runtime.quiet:
+        _show(summary.of_build(result, settings.out))
+
+
+def _inspect(dataset: str, split: str | None, start: int, samples: int, as_json: bool) -> None:
+    from wdsbuild.inspection.inspect import as_text, inspect
+
+    found = inspect(dataset, split, start, samples)
+    _show(json.dumps(found, indent=2) if as_json else as_text(found))
+
+
+def _verify(dataset: str, as_json: bool) -> None:
+    from wdsbuild.inspection.verify import examine, raise_if_damaged
+
+    report = examine(dataset)
+    if as_json:
+        _show(json.dumps(report, indent=2))
+    raise_if_damaged(report)
+    if not as_json:
+        _show(f"{printable(report['url'])} is whole: {report['shards']:,} shards, {report['samples']:,} samples.")
+
+
+def _report(dataset: str, out: str) -> None:
+    from wdsbuild.inspection.report import write_report
+
+    write_report(dataset, out)
+    _show(f"Wrote {printable(redact(out))}.")
+
+
+def _completion(shell: str) -> None:
+    import shtab
+
+    _show(shtab.complete(_parsers()[""], shell))
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message[:1].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def _parse(arguments: list[str]) -> tuple[Any, dict[str, Any]]:
+    parsers = _parsers()
+    if not arguments:
+        parsers[""].print_help(sys.stderr)
+        raise UsageError("No command was given.")
+    if arguments[0] not in parsers or not arguments[0]:
+        parsers[""].parse_args(arguments)
+        parsers[""].error("the command comes first")
+    parser = parsers[arguments[0]]
+    parsed, unknown = parser.parse_known_intermixed_args(arguments[1:])
+    if unknown:
+        close = difflib.get_close_matches(unknown[0].partition("=")[0], list(parser._option_string_actions), 1)
+        parser.error(f"unknown argument {unknown[0]}" + (f" (did you mean {close[0]}?)" if close else ""))
+    options = vars(parsed)
+    return options.pop("run"), options
+
+
+def _parsers() -> dict[str, argparse.ArgumentParser]:
+    """Each command's parser, and under "" the one above them."""
+    top = _Parser(
+        prog="wdsbuild",
+        description="Turn text corpora into tokenized, packed WebDataset shards.",
+        epilog=_EXAMPLE,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    top.add_argument("--version", action="version", version=f"wdsbuild {__version__}")
+    commands = top.add_subparsers(metavar="COMMAND", required=True)
+
+    def command(name: str, run: Any, help: str, **settings: Any) -> argparse.ArgumentParser:
+        # No abbreviations: one that works today would break when a later option shares its start.
+        parser = commands.add_parser(
+            name, help=help, description=f"{help.capitalize()}.", allow_abbrev=False, **settings
+        )
+        parser.set_defaults(run=run)
+        if name in ("inspect", "verify", "report"):
+            _completes_paths(parser.add_argument("dataset", metavar="DIR", help="a dataset's folder or URL"))
+        return parser
+
+    build = command(
+        "build", _build, "build a dataset, or resume it", usage="%(prog)s INPUT... --out DIR [options]", epilog=_EXAMPLE
+    )
+    _add_build_options(build)
+    inspect = command("inspect", _inspect, "show a dataset's summary and decoded samples")
+    inspect.add_argument("--split", metavar="NAME", help="the split to show samples of (default: train)")
+    inspect.add_argument("--start", type=values.whole, default=0, metavar="N", help="the first sample (default: 0)")
+    inspect.add_argument("--samples", type=values.whole, default=2, metavar="N", help="how many (default: 2)")
+    verify = command("verify", _verify, "check every checksum, count, shape and id")
+    for parser in (build, inspect, verify):
+        parser.add_argument("--json", dest="as_json", action="store_true", help="print the result as JSON")
+    report = command("report", _report, "describe a dataset in one web page")
+    out = report.add_argument("--out", default="report.html", metavar="FILE", help="(default: report.html)")
+    _completes_paths(out)
+    completion = command("completion", _completion, "print a script that makes a shell complete these commands")
+    completion.add_argument("shell", choices=("bash", "zsh", "tcsh"))
+    return {"": top, **commands.choices}
+
+
+def _add_build_options(parser: argparse.ArgumentParser) -> None:
+    groups = {title: parser.add_argument_group(title, argument_default=argparse.SUPPRESS) for title in GROUPS}
+    common = groups[COMMON]
+    for action in (
+        common.add_argument("inputs", nargs="*", default=[], metavar="INPUT", help="files, folders, globs or URLs"),
+        common.add_argument("--out", metavar="DIR", help="the dataset's folder: local, or s3://"),
+        common.add_argument("--config", metavar="FILE", help="options from a TOML file; flags win over it"),
+    ):
+        _completes_paths(action)
+    for name, option in OPTIONS.items():
+        spec = spec_of(name)
+        if option.default is False:
+            groups[spec.group].add_argument(flag_of(name), action="store_true", help=spec.help)
+            continue
+        default = "" if option.default in (None, MISSING, ()) else f" (default: {option.default})"
+        action = groups[spec.group].add_argument(
+            flag_of(name),
+            action="append" if spec.repeats else "store",
+            choices=spec.choices or None,
+            metavar=spec.metavar,
+            help=spec.help + default,
+        )
+        if spec.parse is values.path:
+            _completes_paths(action)
+
+
+def _completes_paths(action: argparse.Action) -> None:
+    """The same as shtab.FILE, without importing shtab for every command."""
+    vars(action)["complete"] = {"bash": "_shtab_compgen_files", "zsh": "_files", "tcsh": "f"}

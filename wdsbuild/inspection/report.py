@@ -1,0 +1,138 @@
+"""`wdsbuild report`: one web page with no script and no link to anything outside it."""
+
+from collections.abc import Mapping
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+import msgspec
+
+from wdsbuild import storage
+from wdsbuild.errors import UsageError, human_bytes, printable
+from wdsbuild.inspection import summary
+from wdsbuild.inspection.decoding import Decoder
+from wdsbuild.shards import manifest as manifests
+from wdsbuild.shards.manifest import RUN, Manifest, Split
+from wdsbuild.shards.reader import SplitReader
+
+_SAMPLES_PER_SPLIT = 3
+_STRETCH_CHARACTERS = 4000
+_MOST_BARS = 128
+
+
+class _Run(msgspec.Struct):
+    seconds: float
+    tokens_per_second: float
+    workers: int
+    stage_seconds: dict[str, float]
+    shard_seconds: dict[str, float]
+
+
+def write_report(url: str, out: str) -> None:
+    if not out.lower().endswith((".html", ".htm")):
+        raise UsageError(f"The report is a web page, so --out should end in .html, unlike {out}.")
+    storage.write(storage.absolute(out), render(storage.absolute(url)).encode())
+
+
+def render(folder: str) -> str:
+    manifest, run = manifests.load(folder), _load_run(folder)
+    documents, tokens = manifest.ledger.documents, manifest.ledger.tokens
+    real = tokens.written - tokens.padding
+    written = (
+        {"trained": tokens.trained, "masked": real - tokens.trained} if tokens.trained < real else {"written": real}
+    )
+    kept = {name: split.documents for name, split in manifest.splits.items() if split.documents is not None}
+
+    # Every value is escaped, and its control codes spelled out, on its way into the page.
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": "{:,.0f}".format, "bytes": human_bytes, "shortened": _shortened}
+    page = environment.from_string(files(__package__).joinpath("report.html.jinja").read_text("utf-8"))
+    return page.render(
+        name=storage.basename(folder),
+        headline=summary.headline(manifest),
+        unit=summary.unit_of(manifest),
+        manifest=manifest,
+        run=run,
+        size=sum(shard.bytes for split in manifest.splits.values() for shard in split.shards),
+        notes=summary.notes(manifest),
+        split_rows=summary.split_rows(manifest),
+        source_rows=summary.source_rows(manifest),
+        document_flow=_shares(("kept", kept), ("lost", _labelled("skipped", documents.skipped))),
+        token_flow=_shares(
+            ("kept", written), ("padding", {"padding": tokens.padding}), ("lost", _labelled("dropped", tokens.dropped))
+        ),
+        lengths=_length_bars(manifest.ledger.length_histogram),
+        shard_charts=[_shard_chart(name, split, run) for name, split in manifest.splits.items() if split.shards],
+        samples=_samples(folder, manifest),
+    )
+
+
+def _load_run(folder: str) -> _Run | None:
+    """None for a dataset that was copied without its timings."""
+    try:
+        return msgspec.json.decode(storage.read_if_there(storage.join(folder, RUN)) or b"", type=_Run)
+    except msgspec.DecodeError:
+        return None
+
+
+def _labelled(verb: str, counts: Mapping[str, int]) -> dict[str, int]:
+    return {f"{verb}: {reason.replace('_', ' ')}": count for reason, count in counts.items()}
+
+
+def _shares(*groups: tuple[str, Mapping[str, int]]) -> list[dict[str, Any]]:
+    rows = [(kind, label, count) for kind, counts in groups for label, count in counts.items()]
+    total = sum(count for *_, count in rows) or 1
+    return [
+        {"kind": kind, "label": label, "count": count, "percent": 100 * count / total} for kind, label, count in rows
+    ]
+
+
+def _bars(entries: list[tuple[str, str, float]]) -> list[dict[str, Any]]:
+    top = max((value for *_, value in entries), default=0) or 1
+    return [{"label": label, "title": title, "percent": 100 * value / top} for label, title, value in entries]
+
+
+def _length_bars(histogram: list[int]) -> list[dict[str, Any]]:
+    first = next((power for power, count in enumerate(histogram) if count), 0)
+    return _bars(
+        [
+            (f"{2 ** (power % 10)}{' KMG'[power // 10]}", f"{2**power:,} to {2 ** (power + 1) - 1:,}: {count:,}", count)
+            for power, count in enumerate(histogram[first:], first)
+        ]
+    )
+
+
+def _shard_chart(name: str, split: Split, run: _Run | None) -> dict[str, Any]:
+    step = -(-len(split.shards) // _MOST_BARS)
+    shown, sizes = split.shards[::step], [shard.bytes for shard in split.shards]
+    times = {shard.name: run.shard_seconds.get(shard.name, 0) for shard in split.shards} if run else {}
+    return {
+        "name": name if step == 1 else f"{name} (one shard in {step})",
+        "sizes": _bars([("", f"{shard.name}: {human_bytes(shard.bytes)}", shard.bytes) for shard in shown]),
+        "size_range": f"{human_bytes(min(sizes))} to {human_bytes(max(sizes))}",
+        "times": _bars([("", f"{shard.name}: {times[shard.name]} s", times[shard.name]) for shard in shown if times]),
+        "time_range": times and f"{min(times.values()):.2f} to {max(times.values()):.2f} s",
+    }
+
+
+def _samples(folder: str, manifest: Manifest) -> list[dict[str, Any]]:
+    decoder, samples = Decoder(folder, manifest), []
+    for name, split in manifest.splits.items():
+        if split.samples and not split.subset_of:
+            reader = SplitReader(folder, name, manifest)
+            numbers = sorted({split.samples * step // _SAMPLES_PER_SPLIT for step in range(_SAMPLES_PER_SPLIT)})
+            samples += [decoder.sample(reader, number) for number in numbers]
+    return samples
+
+
+def _shortened(text: str) -> str:
+    if len(text) <= _STRETCH_CHARACTERS:
+        return text
+    half = _STRETCH_CHARACTERS // 2
+    return f"{text[:half]}\n[… {len(text) - 2 * half:,} characters left out …]\n{text[-half:]}"

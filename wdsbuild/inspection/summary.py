@@ -1,0 +1,111 @@
+"""A manifest or an estimate in a few lines."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from wdsbuild.errors import human_bytes, printable, redact
+from wdsbuild.shards import sidecars
+from wdsbuild.shards.manifest import Manifest
+
+
+def of_build(built: Mapping[str, Any], out: str) -> str:
+    manifest = msgspec.convert(built, Manifest)
+    loading = "\n".join(f"  {line}" for line in sidecars.loading_lines(manifest, out))
+    return printable(f"\n{of_manifest(manifest, out)}\n\nLoad it with:\n{loading}")
+
+
+def of_manifest(manifest: Manifest, url: str) -> str:
+    totals, unit = manifest.ledger, unit_of(manifest)
+    documents, tokens = totals.documents, totals.tokens
+    repeated = f" + {tokens.repeated:,} repeated" if tokens.repeated else ""
+    lines = [
+        f"{redact(url)}: {headline(manifest)}",
+        *_table(split_rows(manifest)),
+        f"documents: {documents.read:,} read = {documents.kept:,} kept + {_by_reason(documents.skipped, 'skipped')}",
+        f"{unit}: {tokens.made:,} made + {tokens.padding:,} padding{repeated} = {tokens.written:,} written + "
+        + _by_reason(tokens.dropped, "dropped"),
+        *(f"note: {note}" for note in notes(manifest)),
+        *(_table(source_rows(manifest)) if manifest.sources else ()),
+    ]
+    return printable("\n".join(lines))
+
+
+def of_estimate(estimate: Mapping[str, Any]) -> str:
+    rows = [["split", "samples", "tokens", "shards", "size"]]
+    for name, split in estimate["splits"].items():
+        rows.append([name, *(f"{split[key]:,}" for key in rows[0][1:4]), human_bytes(split["bytes"])])
+    return "\n".join(
+        [
+            f"Estimated from {human_bytes(estimate['sampled_bytes'])} of the input, before any --dedup.",
+            *_table(rows),
+            f"documents: {estimate['documents']:,}",
+            f"tokens: {estimate['tokens']:,}",
+            f"output: {human_bytes(estimate['output_bytes'])}",
+            f"work space: {human_bytes(estimate['work_bytes'])}",
+        ]
+    )
+
+
+def unit_of(manifest: Manifest) -> str:
+    return next((split.layout.unit for split in manifest.splits.values() if split.layout.format != "json"), "bytes")
+
+
+def headline(manifest: Manifest) -> str:
+    recipe, tokenizer = manifest.recipe, manifest.tokenizer
+    if tokenizer is None:
+        return f"text, {recipe['seq_len']:,} characters a sample" if recipe["concat_text"] else "a text a sample"
+    length = "a document" if recipe["pack"] == "none" else f"{recipe['seq_len']:,} tokens"
+    engine = "" if tokenizer.engine == tokenizer.name else f" ({tokenizer.engine})"
+    return f"{tokenizer.name}{engine}, {length} a sample, packed {recipe['pack']}"
+
+
+def split_rows(manifest: Manifest) -> list[list[str]]:
+    unit = unit_of(manifest)
+    rows = [["split", "documents", "samples", unit, "shards", "size"]]
+    for name, split in manifest.splits.items():
+        rows.append(
+            [
+                name,
+                f"of {split.subset_of}" if split.documents is None else f"{split.documents:,}",
+                f"{split.samples:,}",
+                "raw" if split.layout.format == "json" else f"{split.tokens.written:,}",
+                f"{len(split.shards):,}",
+                human_bytes(sum(shard.bytes for shard in split.shards)),
+            ]
+        )
+    return rows
+
+
+def source_rows(manifest: Manifest) -> list[list[str]]:
+    rows = [
+        [s.name, f"{s.weight:.1%}", f"{s.share:.1%}", f"{s.samples:,}", f"{s.epochs:.2f}"] for s in manifest.sources
+    ]
+    return [["source", "weight", "share", "samples", "epochs"], *rows]
+
+
+def notes(manifest: Manifest) -> list[str]:
+    totals, tokens = manifest.ledger, manifest.ledger.tokens
+    masked = tokens.written - tokens.padding - tokens.trained
+    counts = [
+        (masked and tokens.trained, f"tokens trained, {masked:,} masked"),
+        (totals.documents.truncated, "documents were cut short"),
+        (totals.surrogates_replaced, "lone surrogates became U+FFFD"),
+        (totals.bad_files, "bad files were left, whole or in part"),
+        (totals.passed_over, "files were passed over"),
+    ]
+    return [f"{count:,} {what}" for count, what in counts if count]
+
+
+def _by_reason(counts: Mapping[str, int], verb: str) -> str:
+    reasons = ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts.items())
+    return f"{sum(counts.values()):,} {verb}" + (f" ({reasons})" if reasons else "")
+
+
+def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return [
+        "  " + "  ".join([row[0].ljust(widths[0]), *(cell.rjust(width) for cell, width in zip(row[1:], widths[1:]))])
+        for row in rows
+    ]

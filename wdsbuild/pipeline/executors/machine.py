@@ -1,0 +1,50 @@
+"""What this machine, or the container that we are in, really allows."""
+
+import math
+import os
+import resource
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def usable_workers(memory_each: int, proc: Path = Path("/proc/self"), cgroups: Path = Path("/sys/fs/cgroup")) -> int:
+    """The cores that we may run on, less what a control group's processor or memory limit rules out."""
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    for group in _control_groups(proc, cgroups):
+        match _words(group / "cpu.max") or _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us"):
+            case [quota, period] if quota.isdecimal():
+                limits.append(math.ceil(int(quota) / int(period)))
+        match _words(group / "memory.max") or _words(group / "memory.limit_in_bytes"):
+            case [limit] if limit.isdecimal():
+                limits.append(int(limit) // memory_each)
+    return max(1, min(limits))
+
+
+def _control_groups(proc: Path, cgroups: Path) -> Iterator[Path]:
+    """Our groups, of version 1 or 2, and their ancestors: a limit on any of them binds us."""
+    for line in _words(proc / "cgroup"):
+        if line.count(":") >= 2:
+            _, controllers, path = line.split(":", 2)
+            own = Path(path.lstrip("/"))
+            yield from (cgroups / controllers / group for group in (own, *own.parents))
+
+
+def _words(file: Path) -> list[str]:
+    try:
+        return file.read_text(errors="replace").split()
+    except OSError:
+        return []
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has held."""
+    status = _words(Path("/proc/self/status"))
+    if "VmHWM:" in status:  # Preferred, since ru_maxrss carries the parent's peak over into a new program.
+        return int(status[status.index("VmHWM:") + 1]) * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def can_fork() -> bool:
+    """A forked child has none of its parent's other threads, and would wait for ever on the locks that they held."""
+    return sys.platform == "linux" and os.path.isdir("/proc/self/task") and len(os.listdir("/proc/self/task")) == 1

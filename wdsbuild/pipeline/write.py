@@ -1,0 +1,99 @@
+"""The last stage: a task for each shard."""
+
+import hashlib
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+
+import msgspec
+import numpy as np
+
+from wdsbuild import storage
+from wdsbuild.packing.batch import MASK
+from wdsbuild.pipeline.claim import confirm, shard_ending, shard_stem
+from wdsbuild.pipeline.executors.base import Executor
+from wdsbuild.pipeline.job import Job
+from wdsbuild.pipeline.order import Order, Usage, real_tokens
+from wdsbuild.pipeline.plan import SplitPlan
+from wdsbuild.pipeline.progress import Progress
+from wdsbuild.shards.layout import Layout
+from wdsbuild.shards.manifest import Shard, index_name
+from wdsbuild.shards.writer import ShardWriter
+
+_NO_CAP = 2**62
+
+
+class ShardReceipt(msgspec.Struct):
+    """Its counts are taken from the samples as they are written, so the ledger checks the plan against them."""
+
+    shard: Shard
+    written: int
+    padding: int
+    trained: int
+    usage: dict[int, int]
+    seconds: float
+
+
+@dataclass(frozen=True)
+class _ShardTask:
+    split: str
+    number: int
+    start: int
+    stop: int
+    order: Order
+    layout: Layout
+    block_samples: int
+
+    def __call__(self, job: Job) -> Iterator[ShardReceipt]:
+        name = f"{job.fingerprint}/shard-{self.split}-{self.number}"
+        receipt = job.work.receipt(name, ShardReceipt)
+        if receipt is None or not _is_whole(job.out, receipt.shard):
+            written = self._write(job)
+            receipt = job.work.commit(name, lambda file: written)
+        yield receipt
+
+    def _write(self, job: Job) -> ShardReceipt:
+        began, usage = time.perf_counter(), Usage()
+        written = real = trained = 0
+        pattern = storage.join(job.out, f"{shard_stem(job.recipe, self.split)}%06d{shard_ending(job.recipe)}")
+        writer = ShardWriter(pattern, _NO_CAP, _NO_CAP)
+        with writer._start_at(self.number, self.start, self.layout, self.block_samples):
+            for samples in self.order.read(job, self.start, self.stop, usage):
+                writer._write_batch(samples)
+                written += samples.tokens
+                real += real_tokens(samples)
+                trained += int(np.count_nonzero(samples.columns[MASK])) if self.layout.masks else samples.tokens
+            confirm(job.out, job.fingerprint)
+        ((shard, index),) = writer._finished
+        storage.write(storage.join(job.out, index_name(shard.name)), index)
+        return ShardReceipt(shard, written, written - real, trained, usage, time.perf_counter() - began)
+
+
+def _is_whole(out: str, shard: Shard) -> bool:
+    url = storage.join(out, shard.name)
+    entry = storage.stat(url)
+    if entry is None or entry.size != shard.bytes or not storage.stat(storage.join(out, index_name(shard.name))):
+        return False
+    if not storage.is_local(url):
+        return True
+    with storage.open_seekable(url, entry.size) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() == shard.sha256
+
+
+def write(
+    executor: Executor, progress: Progress, plans: Sequence[SplitPlan], reordered: Mapping[str, Order]
+) -> dict[str, list[ShardReceipt]]:
+    """`reordered` has the order of each split that was shuffled."""
+
+    def tasks() -> Iterator[_ShardTask]:
+        for plan in plans:
+            order: Order = reordered.get(plan.origin, plan.order)
+            task = partial(_ShardTask, layout=plan.layout, block_samples=plan.layout.block_samples(plan.typical_length))
+            for number, (start, stop) in enumerate(pairwise(plan.starts.tolist())):
+                yield task(plan.name, number, start, stop, order.around(start, stop))
+
+    with progress.stage("write", sum(len(plan.starts) - 1 for plan in plans), "shard") as advance:
+        receipts = iter(executor.map(tasks(), advance))
+    return {plan.name: [next(receipts) for _ in plan.starts[1:]] for plan in plans}
