@@ -131,7 +131,7 @@ def cut_delimited(name: str, stream: Stream, tabs: bool, picker: Picker[Any]) ->
                     rows.append((start, [row[index] for index in kept]))
             elif row and any(map(str.strip, row)):
                 advice = f"Put quotes round cells that hold {header.separator!r} or a line break"
-                rows.append((start, BadData(f"{len(row):,} cells, but the header has {len(names):,}. {advice}")))
+                rows.append((start, BadData(f"the row is {len(row):,} wide, the header {len(names):,}. {advice}")))
             else:
                 start = lines.number + 1
                 continue
@@ -161,7 +161,8 @@ def _find_header(lines: _Lines, separators: str, picker: Picker[Any]) -> _Header
         for at, row in enumerate(rows):
             # A cell of data may spell a mark too, but then a row as wide as its own comes straight before it.
             set_apart = at and not filled[at - 1] and any(filled[at + 1 : at + 2])
-            if matching(row.names, picker.marks) and (max(filled[:at], default=0) < filled[at] or set_apart):
+            above = [cells for title, cells in zip(rows[:at], filled) if cells and not title.cells[0].startswith("# ")]
+            if matching(row.names, picker.marks) and (max(above, default=0) < filled[at] or set_apart):
                 marked.append(row)
                 break
         if widths := Counter(len(row.cells) for row, cells in zip(rows, filled) if cells):
@@ -207,8 +208,10 @@ def _uses_quoting(sample: list[str], header: _Header) -> bool:
     )
     if bad_quoted != bad_bare:
         return bad_quoted < bad_bare
-    if bad_quoted or len(quoted) != len(bare):
-        return width == 1 and not bad_quoted
+    if bad_quoted:
+        return isinstance(quoted[0], list) and len(quoted[0]) == width
+    if len(quoted) != len(bare):
+        return width == 1
     # Both readings fit. A writer that quotes does so for every cell with a quote, and only with a reason.
     cells = [cell for row in bare if isinstance(row, list) for cell in row if '"' in cell]
     return all(cell.startswith('"') and (cell == '""' or re.search('[",;]', cell[1:-1])) for cell in cells)

@@ -129,7 +129,9 @@ class _Walk:
 
         if not found and kind in (kinds.TAR, kinds.ZIP, kinds.PARQUET, kinds.ARROW):
             found = kind
-        if found in (kinds.TAR, kinds.ZIP):
+        if found == kinds.ZIP and place.member and not (kind or place.named.bare):
+            yield PassedOver(place.name)  # Many formats are zips within: .docx, .npz, .jar.
+        elif found in (kinds.TAR, kinds.ZIP):
             yield from self._archive(place, depth, stream, found)
         elif found:
             yield from with_marks(self._table(place.name, depth, stream, found), self._picker)

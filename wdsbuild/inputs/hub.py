@@ -78,15 +78,12 @@ def hub_dataset(text: str) -> HubDataset:
     if os.path.isdir(folder := storage.absolute(path)):
         if revision:
             raise UsageError(f"{text}: a local folder has no revisions. Leave out @{revision}.")
-        files = sorted((entry.url[len(folder) :], entry.size, entry.stamp) for entry in _files(folder))
+        entries = storage.store_of(folder).walk(folder)
+        files = sorted((entry.url[len(folder) :], entry.size, entry.stamp) for entry in entries)
         path, stamp = folder, xxhash.xxh3_64_hexdigest(ascii(files).encode())
     else:
         revision = stamp = _commit(text, path, revision)
     return HubDataset(text, None, None, stamp, True, path, config, split, revision)
-
-
-def _files(folder: str) -> Iterator[storage.base.Entry]:
-    return storage.store_of(folder).walk(folder)
 
 
 def _commit(text: str, path: str, revision: str | None) -> str:

@@ -12,7 +12,7 @@ from wdsbuild.inputs.streams import Stream, cut_short
 
 MAX_DEPTH = 1000
 
-_LF, _CR, _SPACE, _QUOTE, _COMMA, _OPEN, _CLOSE = b'\n\r ",[]'
+_LF, _CR, _SPACE, _QUOTE, _COMMA, _OPEN, _CLOSE, _BACKSLASH = b'\n\r ",[]\\'
 _FILLED_LINE = re.compile(r"\S[^\n]*")
 
 
@@ -118,15 +118,17 @@ class _Folder:
 
     def _marks(self, piece: bytes) -> tuple[np.ndarray, np.ndarray]:
         """The places and values of the quotes that are not escaped, and of all brackets, commas and line ends."""
-        if self._escaped:
-            piece = b"_" + piece[1:]
-        if b"\\" in piece:
-            piece = piece.replace(b"\\\\", b"__").replace(b'\\"', b"__")
-        self._escaped = piece.endswith(b"\\")
-        data = np.frombuffer(piece, np.uint8)
+        data = np.frombuffer(b"_" + piece[1:] if self._escaped else piece, np.uint8)
         square = data & 0xDF  # Braces differ from square brackets in one bit.
         wanted = (square == _OPEN) | (square == _CLOSE) | (data == _QUOTE) | (data == _COMMA)
-        places = np.flatnonzero(wanted | (data == _LF) | (data == _CR))
+        wanted |= (data == _LF) | (data == _CR)
+        # The byte after an odd number of backslashes is escaped.
+        edges = np.flatnonzero(np.diff(data == _BACKSLASH, prepend=False, append=False))
+        escaped = edges[1::2][(edges[1::2] - edges[::2]) % 2 == 1]
+        self._escaped = bool(len(escaped) and escaped[-1] == len(data))
+        escaped = escaped[: len(escaped) - self._escaped]
+        wanted[escaped[data[escaped] == _QUOTE]] = False
+        places = np.flatnonzero(wanted)
         return places, data[places]
 
     def _fold(self, piece: bytes) -> tuple[bytes, str | None]:

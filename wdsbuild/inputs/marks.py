@@ -11,6 +11,7 @@ from wdsbuild.inputs.records import Unclean, records
 
 MAX_UNMARKED_RECORDS = 100_000
 _MOST_FIELDS = 200
+_HELD_BYTES = 8 << 20
 
 
 def with_marks(contents: Iterable[Content], picker: Picker[Any]) -> Iterator[Content]:
@@ -18,23 +19,50 @@ def with_marks(contents: Iterable[Content], picker: Picker[Any]) -> Iterator[Con
 
     Raises BadData if none has by the file's end, or within MAX_UNMARKED_RECORDS.
     """
-    marked, seen, text_key = not picker.marks, 0, text_key_of(picker)
+    parts = iter(contents)
+    if picker.marks:
+        yield from _until_marked(parts, picker)
+    yield from parts
+
+
+def _until_marked(parts: Iterator[Content], picker: Picker[Any]) -> Iterator[Content]:
+    # Some are held back, so that the fault of the whole file is told before that of its first record.
+    held: list[Content] = []
     fields: dict[str, None] = {}
-    for part in contents:
-        marked = marked or (isinstance(part, Text) and text_key is not None)
-        for _, decoded in () if marked else records(part, text_key):
-            record = decoded.record if isinstance(decoded, Unclean) else decoded
-            if marked := _has_mark(record, picker):
+    seen, size, marked = 0, 0, False
+    try:
+        for part in parts:
+            held.append(part)
+            unmarked = _count_unmarked(part, picker, fields)
+            marked, seen = unmarked is None, seen + (unmarked or 0)
+            if marked or seen >= MAX_UNMARKED_RECORDS:
                 break
-            seen += 1
-            if len(fields) < _MOST_FIELDS:
-                fields |= dict.fromkeys(_fields_of(record))
-        decoded = record = None  # It may be huge.
-        yield part
-        if not marked and seen >= MAX_UNMARKED_RECORDS:
-            raise no_text(fields, picker)
+            if (size := size + part.size) > _HELD_BYTES:
+                yield from held
+                held, size = [], 0
+    except BadData:
+        yield from held
+        raise
     if not marked and fields:
         raise no_text(fields, picker)
+    yield from held
+    if not marked and seen >= MAX_UNMARKED_RECORDS:
+        raise BadData(f"none of its first {MAX_UNMARKED_RECORDS:,} records can be used. Check its format")
+
+
+def _count_unmarked(part: Content, picker: Picker[Any], fields: dict[str, None]) -> int | None:
+    """How many records there are, or None as soon as one has a mark. Adds the fields that it meets to `fields`."""
+    text_key, count = text_key_of(picker), 0
+    if isinstance(part, Text) and text_key is not None:
+        return None
+    for _, decoded in records(part, text_key):
+        record = decoded.record if isinstance(decoded, Unclean) else decoded
+        if _has_mark(record, picker):
+            return None
+        count += 1
+        if len(fields) < _MOST_FIELDS:
+            fields |= dict.fromkeys(_fields_of(record))
+    return count
 
 
 def _has_mark(record: Any, picker: Picker[Any]) -> bool:

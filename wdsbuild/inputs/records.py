@@ -17,6 +17,7 @@ from wdsbuild.inputs.chunks import Batch, Content, Items, Lines, Rows, Text
 _FILLED = re.compile(rb"[^ \t\r\n]")
 _GAP = re.compile("[ \t\r\n\ufeff]*")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_NOT_JSON = {("#", "//", "/*"): "a comment", ("```",): "a Markdown fence", ("'",): "a single quote"}
 _JSON_ERRORS = (msgspec.DecodeError, ValueError, RecursionError)
 _ANY_JSON, _LENIENT_JSON = msgspec.json.Decoder(), json.JSONDecoder()
 
@@ -147,7 +148,9 @@ def _json_line(line: memoryview) -> list[Any]:
     except ValueError as error:
         why = first_line(error)
         if isinstance(error, json.JSONDecodeError):
-            why = f"{error.msg.removesuffix(' at')} at character {error.pos + 1}"
+            # Not the text itself, which may be private and would end up in the manifest.
+            found_instead = next((what for start, what in _NOT_JSON.items() if text.startswith(start, error.pos)), None)
+            why = f"{found_instead or error.msg.removesuffix(' at')} at character {error.pos + 1}"
         return [BadData(f"not valid JSON ({why}). Mend or remove the record")]
     return found
 

@@ -17,7 +17,7 @@ from wdsbuild.inputs.origins import File, InMemory, Source
 __all__ = ["Source", "find_sources"]
 
 _SAMPLE = 1000
-_PROSE = re.compile(r"\n|(\S+ +){3}\S|\w .*\w[.!?]['\"]?$|[。！？，]")
+_PROSE = re.compile(r"\n|\w .*\w[.!?]['\"]?$|[。！？，]")
 
 
 def find_sources(paths: Any, exclude: Sequence[str] = ()) -> tuple[list[Source], list[str]]:
@@ -109,7 +109,9 @@ def _is_prose(items: Sequence[Any]) -> bool:
         return False
     sample = items[:: -(-len(items) // _SAMPLE)]
     others = [item for item in sample if not _looks_like_path(item) and not _exists(item)]
-    return 2 * len(others) > len(sample) and any(_PROSE.search(item[:300].strip()) or item[300:] for item in others)
+    words = 4 if len(others) > 1 else 8  # One string alone is likelier to be a folder's name.
+    plain = (len(item) > 300 or len(item.split()) >= words or _PROSE.search(item) for item in others)
+    return 2 * len(others) > len(sample) and any(plain)
 
 
 def _looks_like_path(text: str) -> bool:

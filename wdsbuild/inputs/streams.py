@@ -99,18 +99,21 @@ class Stream:
             size -= len(piece)
             yield piece
 
-    def unread(self, size: int) -> None:
-        """Give back the end of what `some` has just returned."""
-        self._at -= size
+    def unread(self, data: bytes) -> None:
+        """Give back the last bytes that were read."""
+        if len(data) <= self._at:
+            self._at -= len(data)
+        else:
+            self._held, self._at = data + self._held[self._at :], 0
 
     def skip_zeros(self) -> int:
         """Pass over padding, and return its length."""
         skipped = 0
         while self.peek(1) == b"\0":
             piece = self.some()
-            rest = 0 if piece == bytes(len(piece)) else len(piece.lstrip(b"\0"))
+            rest = b"" if piece == bytes(len(piece)) else piece.lstrip(b"\0")
             self.unread(rest)
-            skipped += len(piece) - rest
+            skipped += len(piece) - len(rest)
             if skipped > MAX_RECORD_BYTES:
                 raise too_large("a run of zeros")
         return skipped
@@ -149,7 +152,7 @@ def decompress(stream: Stream, method: str) -> Iterator[bytes]:
             if not (piece or data or frame.eof) and hungry:
                 raise cut_short()
             yield data
-        stream.unread(len(frame.unused_data))
+        stream.unread(frame.unused_data)
         if method in ("gzip", "xz"):
             stream.skip_zeros()
     if stream.fault:
