@@ -108,6 +108,10 @@ def test_a_small_file_that_inflates_without_end(folder, name, start, filler):
     assert "limit" in folder.error(name, zst(start) + zst(filler * (16 << 20)) * 2000)
 
 
+def test_a_line_of_countless_objects(folder):
+    assert "limit" in folder.error("a.jsonl", jsonl([A]) + b"{}" * 9_000_000)
+
+
 @pytest.mark.parametrize("wrap", [gz, lambda data: zipped({"a": data}), lambda data: tar({"a": data})])
 def test_nesting_is_limited(folder, wrap):
     data = jsonl([A])

@@ -203,7 +203,7 @@ def test_a_file_without_the_field_lists_its_own(folder, name):
 def test_the_field_may_first_come_late_but_not_never(folder):
     assert folder.read("a.jsonl", b'{"id":1}\n' * 99_000 + jsonl([A])) == [A]
     assert folder.reader.tally.skipped == {"missing": 99_000}
-    assert "found: id" in folder.error("a.jsonl", b'{"id":1}\n' * 300_000 + jsonl([A]))
+    assert "found: id" in folder.error("a.jsonl", b'{"id":1}\n' * 130_000 + jsonl([A]))
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.json", "a.parquet", "stream.arrow", "a.csv"])

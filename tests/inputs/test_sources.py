@@ -1,17 +1,16 @@
-import functools
-import http.server
 import os
 import pickle
 import threading
 from pathlib import Path
 from types import SimpleNamespace
 
-import fsspec
 import pytest
 
 from tests.inputs import files
 from tests.inputs.files import DOCS, FORMATS, A, B, C, D, jsonl
-from wdsbuild.errors import InputError, UsageError
+from tests.servers import http_server
+from wdsbuild import storage
+from wdsbuild.errors import InputError, StorageError, UsageError
 from wdsbuild.inputs.documents import Tally, TextPicker, parse
 from wdsbuild.inputs.formats import peek, read_chunks
 from wdsbuild.inputs.reader import Reader
@@ -178,28 +177,26 @@ def test_a_pipe_survives_a_peek(tmp_path, name):
     assert documents(source) == docs
 
 
-def test_http(folder):
+@pytest.mark.parametrize("ranges", [True, False])
+def test_http(folder, ranges):
     for name in ("a.jsonl.zst", "a.parquet", "a.zip"):
         folder.put(name, FORMATS[name](DOCS))
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder.path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        base = f"http://127.0.0.1:{server.server_port}"
-        try:
-            assert list(Reader(base + "/a.{jsonl.zst,parquet,zip}?sign=secret")) == DOCS * 3
-            assert names(base + "/a.zip?sign=secret") == [base + "/a.zip"]
-            with pytest.raises(InputError, match="404"):
-                Reader(base + "/*.zip")
-        finally:
-            server.shutdown()
+    with http_server(folder.path, ranges=ranges) as server:
+        assert list(Reader(server.url + "/a.{jsonl.zst,parquet,zip}?sign=secret")) == DOCS * 3
+        assert names(server.url + "/a.zip?sign=secret") == [server.url + "/a.zip"]
+        with pytest.raises(InputError, match="404"):
+            Reader(server.url + "/*.zip")
+        reader = Reader(server.url + "/a.parquet", on_error="skip")
+        server.statuses["/a.parquet"] = 403
+        with pytest.raises(StorageError, match="403"):
+            list(reader)
 
 
-def test_a_bucket(tmp_path):
-    root = f"memory://{tmp_path}"
-    fsspec.filesystem("memory").pipe(
-        {f"{root}/10.parquet": files.parquet([B]), f"{root}/9.jsonl": jsonl([A]), f"{root}/.git/a.jsonl": jsonl([C])}
-    )
-    assert list(Reader(root)) == list(Reader(root + "/*")) == [A, B]
+def test_s3(bucket):
+    objects = {"10.parquet": files.parquet([B]), "9.jsonl": jsonl([A]), ".git/a.jsonl": jsonl([C])}
+    for name, data in objects.items():
+        storage.write(f"{bucket}/data/{name}", data)
+    assert list(Reader(bucket + "/data/")) == list(Reader(bucket + "/data/*")) == [A, B]
 
 
 @pytest.fixture

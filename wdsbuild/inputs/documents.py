@@ -135,7 +135,7 @@ def _picked(part: Content, picker: Picker[Document], reading: Reading, tally: Ta
         except BadData as fault:
             if reading.on_error != "skip":
                 message = sentence(part.place(position), fault)
-                raise InputError(f"{message} To go on without bad records, pass --on-error skip.") from None
+                raise InputError(f"{message} To go on past bad records, pass --on-error skip.") from None
             tally.read += 1
             tally.skip("bad_record")
             if len(tally.problems) < MAX_PROBLEMS:

@@ -71,7 +71,7 @@ def _chunks(source: Source, picker: Picker[Any], reading: Reading, peeking: bool
             yield Chunk(parts, size, max(meter.position - reported, 0))
             parts, size, reported = [], 0, max(meter.position, reported)
         if fatal and isinstance(part, Problem):
-            raise InputError(f"{part.message} To go on without the rest of such a file, pass --on-error skip.")
+            raise InputError(f"{part.message} To go on past bad files, pass --on-error skip.")
     if parts:
         yield Chunk(parts, size, max((source.size or meter.position) - reported, 0))
 

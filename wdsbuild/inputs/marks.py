@@ -1,6 +1,7 @@
 """Telling a file whose records lack the text now and then from one that has none at all."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 from wdsbuild.errors import BadData
@@ -55,7 +56,7 @@ def _count_unmarked(part: Content, picker: Picker[Any], fields: dict[str, None])
     text_key, count = text_key_of(picker), 0
     if isinstance(part, Text) and text_key is not None:
         return None
-    for _, decoded in records(part, text_key):
+    for _, decoded in islice(records(part, text_key), MAX_UNMARKED_RECORDS):
         record = decoded.record if isinstance(decoded, Unclean) else decoded
         if _has_mark(record, picker):
             return None

@@ -14,6 +14,9 @@ import msgspec
 from wdsbuild.errors import BadData, first_line
 from wdsbuild.inputs.chunks import Batch, Content, Items, Lines, Rows, Text
 
+MAX_BRACKETS = 1 << 23
+"""Decoded, an object takes some thirty times the bytes of its brackets."""
+
 _FILLED = re.compile(rb"[^ \t\r\n]")
 _GAP = re.compile("[ \t\r\n\ufeff]*")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -123,7 +126,13 @@ def _json_records(data: bytearray, decoder: _TextDecoder | None) -> Iterator[tup
         start = filled.start()
         end = data.find(b"\n", start) + 1 or len(data)
         texts = decoder.texts(view[start:end]) if decoder else None
-        for record in texts if texts and None not in texts else _json_line(view[start:end]):
+        if texts and None not in texts:
+            found: list[Any] = texts
+        elif end - start > MAX_BRACKETS and sum(data.count(byte, start, end) for byte in b"[{") > MAX_BRACKETS:
+            found = [BadData(f"the line is over the limit of {MAX_BRACKETS:,} objects and lists. Split it")]
+        else:
+            found = _json_line(view[start:end])
+        for record in found:
             yield start, record
 
 
