@@ -2,10 +2,12 @@
 
 import io
 import random
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -16,6 +18,9 @@ T = TypeVar("T")
 
 PIECE_BYTES = 1 << 16
 RETRY_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 16)
+
+ABANDONED: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
+"""A thread that reads ahead puts an event here. Once that is set, nobody wants its reads, and they are not retried."""
 
 
 @dataclass(frozen=True)
@@ -111,7 +116,11 @@ class Backoff:
                 f"{self._url}: {failure}, {self.failures + 1} times in a row. "
                 "Check the address and the server, then run the same command again."
             ) from None
-        time.sleep(max(failure.wait, RETRY_SECONDS[self.failures] * _JITTER.uniform(0.5, 1.5)))
+        seconds = max(failure.wait, RETRY_SECONDS[self.failures] * _JITTER.uniform(0.5, 1.5))
+        if (abandoned := ABANDONED.get()) is None:
+            time.sleep(seconds)
+        elif abandoned.wait(seconds):
+            raise StorageError(f"{self._url}: {failure}, and the read is no longer wanted.") from None
         self.failures += 1
 
 
