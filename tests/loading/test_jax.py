@@ -1,0 +1,136 @@
+"""JAX runs only in child processes here: its threads make it unsafe for other tests to fork."""
+
+import json
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+
+import wdsbuild
+from tests.loading.common import build, stored, texts_of
+from tests.servers import free_port
+
+pytestmark = pytest.mark.skipif(not find_spec("jax"), reason="needs jax")
+
+HOST = """
+import json, sys
+import jax, numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
+import wdsbuild
+
+folder, unpacked, address, process = sys.argv[1:]
+jax.config.update("jax_cpu_collectives_implementation", None)
+jax.distributed.initialize(
+    address, 2, int(process), cluster_detection_method="deactivate", coordinator_bind_address=address
+)
+mesh = Mesh(np.reshape(jax.devices(), (2, 2)), ("hosts", "chips"))
+local = NamedSharding(Mesh(jax.local_devices(), "chips"), P("chips"))
+
+def last_batch(sharding):
+    *_, batch = wdsbuild.jax.loader(folder, batch_size=4, sharding=sharding, pad_last=True)
+    assert sharding is None or batch["input_ids"].sharding == sharding
+    return {
+        name: [
+            (str(array.dtype), [(part.start, part.stop) for part in shard.index], shard.data.tolist())
+            for shard in array.addressable_shards
+        ]
+        for name, array in batch.items()
+    }
+
+def refusal(folder, **options):
+    try:
+        list(wdsbuild.jax.loader(folder, **options))
+    except wdsbuild.Error as error:
+        return str(error)
+
+specs = [P(("hosts", "chips")), P("chips"), P("chips", "hosts"), P(("chips", "hosts"))]
+rows = NamedSharding(mesh, specs[0])
+print(json.dumps({
+    "global": [last_batch(NamedSharding(mesh, spec)) for spec in specs],
+    "local": [last_batch(None), last_batch(local)],
+    "streamed": [context.tolist() for context in wdsbuild.stream(iter("ab"), "bytes", 2)],
+    "refusals": [
+        refusal(folder, batch_size=3, sharding=rows),
+        refusal(folder, sharding=rows, rank=0, world_size=1),
+        refusal(unpacked, sharding=rows),
+        refusal(folder, shift=True, sharding=NamedSharding(mesh, specs[2])),
+        refusal(folder, sharding="data"),
+    ],
+}))
+jax.distributed.shutdown()
+"""
+
+
+@pytest.fixture(scope="module")
+def hosts(counted, tmp_path_factory):
+    """What each of two JAX processes, with two devices each, has loaded."""
+    unpacked = build(tmp_path_factory.mktemp("unpacked") / "out", texts_of(40), pack="none")
+    command = [sys.executable, "-c", HOST, counted, unpacked, f"127.0.0.1:{free_port()}"]
+    environment = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+    environment["JAX_NUM_CPU_DEVICES"] = "2"
+    processes = [subprocess.Popen([*command, number], env=environment, stdout=subprocess.PIPE) for number in "01"]
+    try:
+        return [json.loads(process.communicate(timeout=200)[0]) for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def assert_holds(shards_by_name, batch):
+    assert shards_by_name.keys() == batch.keys()
+    for name, shards in shards_by_name.items():
+        for dtype, index, data in shards:
+            assert dtype == ("bool" if name == "sample_mask" else "int32")
+            assert data == batch[name][tuple(slice(*part) for part in index)].tolist()
+
+
+def test_global_arrays_hold_the_global_batch_whatever_the_sharding(counted, hosts):
+    *_, expected = wdsbuild.Loader(counted, batch_size=8, pad_last=True)
+    for host in hosts:
+        for batch in host["global"]:
+            assert_holds(batch, expected)
+
+
+def test_local_arrays_hold_the_process_part(counted, hosts):
+    for rank, host in enumerate(hosts):
+        *_, expected = wdsbuild.Loader(counted, batch_size=4, rank=rank, world_size=2, pad_last=True)
+        for batch in host["local"]:
+            assert_holds(batch, expected)
+
+
+def test_other_readers_take_their_rank_from_jax_too(hosts):
+    assert [host["streamed"] for host in hosts] == [[[ord("a"), 256]], [[ord("b"), 256]]]
+
+
+def test_what_cannot_be_placed_is_explained(hosts):
+    reasons = ["6 rows does not divide", "Leave out rank", "differ in length", "does not fit", "sharding takes"]
+    for reason, refusal in zip(reasons, hosts[0]["refusals"], strict=True):
+        assert reason in refusal
+
+
+SIMPLE_SHARD_LIST = """
+import io, sys
+import jax.numpy as jnp, torch, webdataset as wds
+
+def ids(sample):
+    return torch.load(io.BytesIO(sample["input_id.pth"]), weights_only=True).numpy()
+
+pipeline = wds.DataPipeline(
+    wds.SimpleShardList(open(sys.argv[1]).read().splitlines()),
+    wds.split_by_worker,
+    wds.tarfile_to_samples(),
+    wds.map(ids),
+)
+print(jnp.stack([jnp.asarray(row) for row in pipeline]).tolist())
+"""
+
+
+@pytest.mark.skipif(not find_spec("torch"), reason="needs torch")
+def test_a_simple_shard_list_reads_pth_members_into_jax(tmp_path):
+    texts = texts_of(30)
+    folder = build(tmp_path / "pth", texts, format="pth", shards=2)
+    output = subprocess.check_output([sys.executable, "-c", SIMPLE_SHARD_LIST, folder / "train.index"])
+    assert np.array_equal(json.loads(output), stored(build(tmp_path / "npy", texts)))

@@ -1,0 +1,105 @@
+"""Which sample fills which slot of which step. It is arithmetic: nothing is held for each sample or block.
+
+An epoch lays the blocks end to end in a seeded order, and cuts that sequence into a lane for each slot of the
+global batch. A step takes one sample from every lane. A window is a run of steps, shuffled within each lane.
+
+    sequence   | block 7   | block 2   | block 9 | block 0   | block 4   | ...
+    lanes      | slot 0                      | slot 1                      | ...
+    windows    | 0                 | 1       | 0                 | 1       | ...
+
+No rank appears in this, so a step holds the same samples however the slots are shared out.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import xxhash
+
+from wdsbuild.packing.batch import Array, offsets_of
+from wdsbuild.packing.permutation import Permutation, mix64
+
+VERSION = 1
+"""Saved with each state. Raise it with any change to the order, or old states would resume on other samples."""
+
+_WINDOW_BLOCKS = 2
+
+
+class Window(NamedTuple):
+    """`blocks` and `rows` say where each sample lies, by lane and step. Later windows may need the `edges` again."""
+
+    blocks: Array
+    rows: Array
+    edges: Array
+
+
+def steps_of(samples: int, slots: int, pad_last: bool) -> int:
+    return -(-samples // slots) if pad_last else samples // slots
+
+
+class Order:
+    """One epoch over shards of `shard_samples` samples, with `slots` samples a step. `seed=None` keeps their order."""
+
+    def __init__(
+        self, shard_samples: Array, block_samples: int, slots: int, pad_last: bool, seed: int | None, epoch: int
+    ) -> None:
+        self._samples, self._slots, self._size = int(shard_samples.sum()), slots, block_samples
+        self.shuffled = seed is not None
+        self.steps = steps_of(self._samples, slots, pad_last)
+        self.window_steps = _WINDOW_BLOCKS * block_samples
+
+        first_blocks = offsets_of(-(-shard_samples // block_samples))
+        self._permutation = Permutation(int(first_blocks[-1]), "blocks", str(seed), epoch)
+        self._key = np.uint64(xxhash.xxh3_64_intdigest(f"samples:{seed}:{epoch}".encode()))
+
+        # Only a shard's last block, its tail, can be short. So the tails' places tell where every block starts.
+        self._tails, self._deficits = first_blocks[1:] - 1, -shard_samples % block_samples
+        places = self._permutation.inverse(self._tails) if self.shuffled else self._tails
+        by_place = np.argsort(places)
+        self._deficits_before = offsets_of(self._deficits[by_place])
+        self._tail_ends = (places[by_place] + 1) * block_samples - self._deficits_before[1:]
+
+    def windows_from(self, step: int) -> range:
+        """The window that holds `step`, and those after it."""
+        return range(step // self.window_steps, -(-self.steps // self.window_steps) if step < self.steps else 0)
+
+    def steps_in(self, window: int) -> range:
+        return range(window * self.window_steps, min((window + 1) * self.window_steps, self.steps))
+
+    def filled(self, step: int, lanes: Array) -> int:
+        """How many of `lanes`, which ascend, have a sample in this step. They are the first ones."""
+        return int(lanes.searchsorted(self._samples - step * self._slots))
+
+    def window(self, window: int, lanes: Array) -> Window:
+        """A slot that has no sample in the last step names one that is at hand anyway."""
+        steps = self.steps_in(window)
+        # A block is needed again if it runs on into the next window, or is where its lane meets the next lane.
+        edge_steps = [min(steps.stop, self.steps - 1), self.steps - 1]
+        positions = self._positions(lanes[:, None], np.array([*steps, *edge_steps]))
+        if self.shuffled:
+            whole = positions[:, : min(len(steps), self._samples // self._slots - steps.start)]
+            whole[:] = np.take_along_axis(whole, np.argsort(self._hash(whole), axis=1), axis=1)
+        blocks, rows = self._locate(positions)
+        return Window(blocks[:, : len(steps)], rows[:, : len(steps)], blocks[:, len(steps) :])
+
+    def _positions(self, lanes: Array, steps: Array) -> Array:
+        if not self.shuffled:
+            return np.asarray(np.minimum(steps * self._slots + lanes, self._samples - 1))
+        length, longer = divmod(self._samples, self._slots)
+        return np.asarray(lanes * length + np.minimum(lanes, longer) + np.minimum(steps, length - (lanes >= longer)))
+
+    def _locate(self, positions: Array) -> tuple[Array, Array]:
+        """The block at each position of the sequence, and the row in it."""
+        tails = np.searchsorted(self._tail_ends, positions, "right")
+        places, rows = np.divmod(positions + self._deficits_before[tails], self._size)
+        if not self.shuffled:
+            return places, rows
+        distinct, inverse = np.unique(places, return_inverse=True)
+        blocks = self._permutation(distinct)[inverse].reshape(places.shape)
+        # Each block is entered at a seeded row. Lanes end at fixed positions, so the same rows would else be left out.
+        shards = np.searchsorted(self._tails, blocks)
+        sizes = self._size - self._deficits[shards] * (blocks == self._tails[shards])
+        return blocks, (rows + (self._hash(~blocks) >> np.uint64(2)).astype(np.int64)) % sizes
+
+    def _hash(self, numbers: Array) -> Array:
+        """Distinct numbers get distinct hashes, so sorting by them leaves nothing to the sort's choice."""
+        return mix64(mix64(numbers.astype(np.uint64)) ^ self._key)

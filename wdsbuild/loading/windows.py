@@ -1,0 +1,46 @@
+"""The samples of many steps at a time, read ahead."""
+
+from collections.abc import Generator
+from contextlib import closing
+
+import numpy as np
+
+from wdsbuild.loading.order import Order
+from wdsbuild.loading.source import Source
+from wdsbuild.loading.threads import Threads
+from wdsbuild.packing.batch import Array, Batch, offsets_of
+
+_FETCHES_AT_ONCE = 16
+
+
+def read_windows(source: Source, order: Order, lanes: Array, windows: range) -> Generator[Batch]:
+    """Each window's samples, lane after lane. The next window is read while the caller has this one."""
+    with closing(Threads(1)) as ahead, closing(Threads(_FETCHES_AT_ONCE)) as fetchers:
+        kept: dict[int, Batch] = {}
+
+        def read(number: int) -> Batch:
+            window = order.window(number, lanes)
+            distinct, inverse = np.unique(window.blocks.reshape(-1), return_inverse=True)
+            needed = distinct.tolist()
+            missing = [block for block in needed if block not in kept]
+            kept.update(zip(missing, _read_blocks(source, missing, fetchers)))
+            blocks = [kept[block] for block in needed]
+            for block in kept.keys() - set(window.edges.reshape(-1).tolist()):
+                del kept[block]
+            starts = offsets_of(np.array([len(block) for block in blocks]))
+            return Batch.concat(blocks).take(starts[inverse] + window.rows.reshape(-1))
+
+        pending = [ahead.submit(read, number) for number in windows[:1]]
+        for index in range(len(windows)):
+            samples = pending.pop().result()
+            pending = [ahead.submit(read, number) for number in windows[index + 1 : index + 2]]
+            yield samples
+
+
+def _read_blocks(source: Source, blocks: list[int], fetchers: Threads) -> list[Batch]:
+    if source.is_local:
+        return [source.read(block) for block in blocks]
+    # One look-up in each shard comes first, or several threads would fetch the same index.
+    shards = source.reader.first_blocks.searchsorted(blocks, "right").tolist()
+    fetchers.map(source.reader.block, dict(zip(shards, blocks)).values())
+    return fetchers.map(source.read, blocks)
