@@ -15,7 +15,6 @@ from wdsbuild.text.conversations import Conversation, Message
 _USER = {"role": "user", "content": "Question"}
 _ASSISTANT = {"role": "assistant", "content": "Answer"}
 _ARGUMENTS = {"key": MARK}
-_CALL_ID = "call12345"
 
 
 class Adapter:
@@ -24,9 +23,28 @@ class Adapter:
         self._shown_roles = {"user", "assistant", "system", "tool"}
 
     def adapt(self, conversation: Conversation) -> Conversation:
+        messages, tools = self._turns(conversation.messages), conversation.tools
+        no_system = bool(self._system_probe) and MARK not in self._system_probe
+        if tools and not self._shows_bare_tools and self._shows_wrapped_tools:
+            tools = [tool if "function" in tool else {"type": "function", "function": tool} for tool in tools]
+        elif tools and not self._shows_wrapped_tools and self._shows_bare_tools:
+            tools = [tool.get("function", tool) for tool in tools]
+        elif tools and not self._shows_wrapped_tools:
+            listed = "\n".join(["You can call these tools:", "<tools>", *map(_json, tools), "</tools>"])
+            system = messages.pop(0)["content"] if messages[0]["role"] == "system" else ""
+            messages, tools = [{"role": "system", "content": _joined(system, listed)}, *messages], None
+            no_system = MARK not in self._system_probe
+        if no_system and messages[0]["role"] == "system":
+            question = messages.pop(1)["content"] if len(messages) > 1 and messages[1]["role"] == "user" else ""
+            messages[0] = {"role": "user", "content": _joined(messages[0]["content"], question)}
+        return Conversation(messages, tools)
+
+    def _turns(self, given: list[Message]) -> list[Message]:
+        if any("tool_calls" in message for message in given) and self._needs_links:
+            given = _linked(given)
         messages: list[Message] = []
-        tools, after_result, refused = conversation.tools, False, False
-        for message in conversation.messages:
+        after_result = False
+        for message in given:
             self._check_role(message["role"])
             as_user = message["role"] == "tool" and not self._shows_results
             if as_user:
@@ -35,19 +53,7 @@ class Adapter:
                 message = {"role": "user", "content": result}
             messages.append(self._with_calls(message) if "tool_calls" in message else message)
             after_result = as_user
-        if tools and not self._shows_tools:
-            listed = "\n".join(["You can call these tools:", "<tools>", *map(_json, tools), "</tools>"])
-            system = messages.pop(0)["content"] if messages[0]["role"] == "system" else ""
-            messages, tools = [{"role": "system", "content": _joined(system, listed)}, *messages], None
-            refused = not self._system_probe
-        dropped = self._system_probe and MARK not in self._system_probe
-        if (refused or dropped) and messages[0]["role"] == "system" and len(messages) > 1:
-            head, first, *rest = messages
-            if first["role"] == "user":
-                messages = [first | {"content": _joined(head["content"], first["content"])}, *rest]
-            else:
-                messages = [head | {"role": "user"}, first, *rest]
-        return Conversation(messages, tools)
+        return messages
 
     def _check_role(self, role: str) -> None:
         if role not in self._shown_roles:
@@ -76,10 +82,12 @@ class Adapter:
         return self._template.attempt(Conversation([{"role": "system", "content": MARK}, _USER, _ASSISTANT]))
 
     @cached_property
-    def _shows_tools(self) -> bool:
-        return MARK in self._template.attempt(Conversation([_USER, _ASSISTANT], [probe_tool(MARK)])) or (
-            MARK in self._template.attempt(Conversation([_USER, _ASSISTANT], [probe_tool(MARK)["function"]]))
-        )
+    def _shows_wrapped_tools(self) -> bool:
+        return MARK in self._template.attempt(Conversation([_USER, _ASSISTANT], [probe_tool(MARK)]))
+
+    @cached_property
+    def _shows_bare_tools(self) -> bool:
+        return MARK in self._template.attempt(Conversation([_USER, _ASSISTANT], [probe_tool(MARK)["function"]]))
 
     @cached_property
     def _call_forms(self) -> dict[type, str | None]:
@@ -97,11 +105,35 @@ class Adapter:
 
     @cached_property
     def _shows_results(self) -> bool:
-        calling = self._with_calls(_calling(dict, ""))
-        result = {"role": "tool", "name": "lookup", "tool_call_id": _CALL_ID, "content": f"{MARK}0"}
-        return f"{MARK}0" in self._template.attempt(
-            Conversation([_USER, calling, result, _ASSISTANT], [probe_tool("f")])
-        )
+        return self._shows_result(linked=True)
+
+    @cached_property
+    def _needs_links(self) -> bool:
+        return self._shows_results and not self._shows_result(linked=False)
+
+    def _shows_result(self, *, linked: bool) -> bool:
+        call = {"type": "function", "function": {"name": "lookup", "arguments": {"key": "value"}}}
+        calling = self._with_calls({"role": "assistant", "content": "", "tool_calls": [call]})
+        probe = [_USER, calling, {"role": "tool", "content": MARK}, _ASSISTANT]
+        return MARK in self._template.attempt(Conversation(_linked(probe) if linked else probe, [probe_tool("lookup")]))
+
+
+def _linked(given: list[Message]) -> list[Message]:
+    """Give each call an id, and each result the id and name of its call, where the data has none."""
+    messages: list[Message] = []
+    names: dict[str, str] = {}
+    unanswered: list[str] = []
+    for message in given:
+        if "tool_calls" in message:
+            numbered = enumerate(message["tool_calls"], len(names))
+            calls = [{"id": f"call{number:05}"} | call for number, call in numbered]
+            names |= {str(call["id"]): call["function"]["name"] for call in calls}
+            message, unanswered = message | {"tool_calls": calls}, [call["id"] for call in calls]
+        elif message["role"] == "tool" and unanswered:
+            id = message.get("tool_call_id", unanswered.pop(0))
+            message = {"tool_call_id": id, "name": names.get(str(id), "")} | message
+        messages.append(message)
+    return messages
 
 
 def probe_tool(name: str) -> Message:
@@ -110,7 +142,7 @@ def probe_tool(name: str) -> Message:
 
 
 def _calling(form: type, content: str | None, name: str = "lookup") -> Message:
-    call = {"id": _CALL_ID, "type": "function", "function": {"name": name, "arguments": _ARGUMENTS}}
+    call = {"id": "call00000", "type": "function", "function": {"name": name, "arguments": _ARGUMENTS}}
     return {"role": "assistant", "content": content, "tool_calls": [_with_arguments(call, form)]}
 
 

@@ -60,8 +60,8 @@ class Tokenizers:
             # A hidden token is found under its new name.
             if self._library.token_to_id(token.content) not in (token.id, None):
                 raise Error(
-                    f"The tokenizer {self._name} gives {token.content!r} the id {token.id}, but `tokenizers` numbers "
-                    "added tokens without gaps. Load it with that library, and save it again."
+                    f"The tokenizer {self._name} gives {token.content!r} the id {token.id}, but `tokenizers` gives it "
+                    "another. Load it with that library, and save it again."
                 )
 
     def encode(self, texts: Sequence[str]) -> list[Ids]:
@@ -94,19 +94,18 @@ class Gigatoken:
     def _load(self) -> None:
         self._library: Any = None  # Frees the old cache first.
         self._library = require("gigatoken", "--engine gigatoken", "fast").Tokenizer.from_json(self._json).backend
-        self._growth = 0
+        self._growth, self._at_load = 0, _resident_bytes()
 
     def encode(self, texts: Sequence[str]) -> list[Ids]:
         if len(texts) > 1 and sum(map(len, texts)) > self.CHECK_EVERY:
             return self.encode(texts[: len(texts) // 2]) + self.encode(texts[len(texts) // 2 :])
-        if self._growth > self.MOST_GROWTH:
-            self._load()
-        # Only growth during the calls counts: the rest of the process has its own needs.
         before = _resident_bytes()
         rows = list(map(self._library.encode, texts))
-        growth = _resident_bytes() - before
-        if growth > 0:
-            self._growth += max(0, growth - 4 * sum(map(len, rows)))
+        after = _resident_bytes()
+        # The cache is no larger than what the calls added, nor than what the process has gained in all.
+        self._growth = min(self._growth + max(0, after - before), max(0, after - self._at_load))
+        if self._growth > self.MOST_GROWTH:
+            self._load()
         return rows
 
 

@@ -32,7 +32,7 @@ def encode_in_pieces(
 
     def end_near(position: int) -> int:
         word_end = _WORD_END.search(text, position, position + longest_word)
-        return word_end.end() + _OVERLAP // 2 if word_end else position
+        return word_end.end() + _OVERLAP // 2 if word_end else position + longest_word
 
     start, end, done = 0, end_near(size), 0
     ids = encode(text[:end])

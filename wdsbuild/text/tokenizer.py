@@ -15,7 +15,7 @@ from wdsbuild.text.files import read_files
 from wdsbuild.text.probe import Unfit, checked_gigatoken
 from wdsbuild.text.vocabulary import Vocabulary
 
-_LONGEST_UNIGRAM_WORD = 1 << 22
+_LONGEST_UNIGRAM_WORD = 1 << 21
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 

@@ -83,9 +83,13 @@ class TurnFinder:
             middle = middle.rstrip() or middle
         if ending == last_gap and not self._prompt:
             last = middle  # The template always ends with a generation prompt.
+        elif found := token.search(ending):
+            last = ending[: found.end()]
+            # Some templates close every answer with two tokens in a row.
+            while (more := token.match(ending, len(last))) and between.startswith(ending[: more.end()]):
+                middle = last = ending[: more.end()]
         else:
-            found = token.search(ending)
-            last = ending[: found.end()] if found else ending.rstrip() or ending
+            last = ending.rstrip() or ending
         self._stops += middle, last
         self._trailer = ending.removeprefix(last)
         return True
@@ -167,6 +171,12 @@ class TurnFinder:
             stop = len(so_far) if text.startswith(so_far) else None
         if start is None or stop is None:
             raise BadData(f"cannot tell where the chat template puts message {turn + 1}. {_ADVICE}")
+        if turn + 1 < len(messages) and messages[turn + 1]["role"] == "tool":
+            # Some templates print a tool's result as part of the turn that calls it.
+            result = messages[turn + 1] | {"content": _SLOT}
+            before, found, _ = render([*messages[: turn + 1], result]).partition(_SLOT)
+            if found and len(before) < stop:
+                stop = min(len(before), _common_prefix(render(messages[: turn + 1]), text))
         return start, stop
 
 

@@ -12,6 +12,7 @@ import numpy.typing as npt
 import xxhash
 
 from wdsbuild.errors import Error, first_line
+from wdsbuild.text.canonical import canonical_settings, canonical_steps
 from wdsbuild.text.files import CONFIG, MODEL_CONFIG, SPECIAL_TOKENS, TOKENIZER
 
 BYTES_EOS = "<|endoftext|>"
@@ -162,11 +163,11 @@ class Vocabulary:
             scores = np.array([score for _, score in vocab], np.float32)
             content = [[piece for piece, _ in vocab], scores.tobytes()]
         parts = [
-            _canonical(self._settings | {"type": self.kind}),
+            canonical_settings(self._settings | {"type": self.kind, "byte_level": self.byte_level}),
             content,
             [merge if isinstance(merge, str) else " ".join(merge) for merge in merges],
             sorted(self.added, key=lambda token: token.id),
-            [[_canonical(step) for step in self.steps(stage)] for stage in _STAGES],
+            canonical_steps([step for stage in _STAGES for step in self.steps(stage)]),
         ]
         return xxhash.xxh3_128_hexdigest(msgspec.json.encode(parts))
 
@@ -234,17 +235,3 @@ def _wrapping(post_processor: dict[str, Any] | None) -> tuple[list[int], list[in
                 token = step["special_tokens"][item["SpecialToken"]["id"]] if "SpecialToken" in item else item
                 side.extend(map(int, token["ids"]))
     return before, after
-
-
-def _canonical(component: dict[str, Any]) -> list[tuple[str, Any]]:
-    """A component's settings, with the defaults that older files leave out, and without those that change no id."""
-    settings = dict(component)
-    if settings.get("type") == "ByteLevel":
-        settings.setdefault("use_regex", True)
-    if settings.get("type") == "Metaspace":
-        settings.setdefault("prepend_scheme", "always" if settings.pop("add_prefix_space", True) else "never")
-        settings.setdefault("split", True)
-    if settings.get("strip_accents", False) is None:
-        settings["strip_accents"] = settings.get("lowercase")
-    ignored = ("trim_offsets", "str_rep")
-    return sorted((key, value) for key, value in settings.items() if value and key not in ignored)
