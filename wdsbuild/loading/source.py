@@ -62,9 +62,11 @@ class Source:
         if own is None:
             raise UsageError(f"{self.reader.url} holds text, and has no tokenizer. Leave out tokenizer=.")
         if _fingerprint_of(tokenizer) != own.fingerprint:
+            hint = " transformers changes some tokenizers as it loads them: if it is the same one, pass its name."
             raise UsageError(
                 f"{self.reader.url} was built with the tokenizer {own.name}, and the one passed as tokenizer= differs "
                 "from it. Use the dataset's tokenizer, or build again with yours."
+                + (hint if hasattr(tokenizer, "backend_tokenizer") else "")
             )
 
 
