@@ -50,6 +50,9 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *arguments: object) -> None:
         pass
 
+    def do_HEAD(self) -> None:
+        self._reply(self.server.statuses.get(self.path, 405))
+
     def do_GET(self) -> None:
         server, path = self.server, unquote(urlsplit(self.path).path)
         server.requests.append(path)

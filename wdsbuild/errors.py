@@ -37,8 +37,8 @@ class BadData(Exception):
     """A fault in a record or file, raised by code that does not know where it is. The caller adds the place."""
 
 
-_USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
-_QUERY = re.compile(r"(https?://[^\s?]*)\?[^\s'\"]*?(?=[,:.]?(?:[\s'\"]|$))")
+_USER_INFO = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:]+:(?!\d+/)[^\s@]*)@")
+_QUERY = re.compile(r"(https?://[^\s?]*)\?[^\s'\"]*?(?=[,:.]?(?:[\s'\"]|$))", re.IGNORECASE)
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import webdataset as wds
 
-from wdsbuild import storage
 from wdsbuild.errors import UsageError, listing, redact
 from wdsbuild.loading.arguments import checked, ranks
 from wdsbuild.loading.source import Source
@@ -92,10 +91,7 @@ def _open(url: str, *_: object, **__: object) -> io.BufferedReader:
 
 def _tar_blocks(reader: SplitReader, shard: int) -> Iterator[bytes]:
     """A shard as plain tar bytes, from one sequential read. No byte is passed on before its block is checked."""
-    stored = io.BufferedReader(_File(storage.stream(reader.shard_url(shard))))
-    for number in range(reader.first_blocks[shard], reader.first_blocks[shard + 1]):
-        block = reader.block(number)
-        yield reader.tar_bytes(block, stored.read(block.stop - block.start))
+    return (reader.tar_bytes(block, stored) for block, stored in reader.stored_blocks(shard))
 
 
 class _File(io.RawIOBase):

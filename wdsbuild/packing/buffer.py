@@ -12,7 +12,10 @@ from wdsbuild.packing.fit import segment_dtype
 
 def as_ids(values: ArrayLike) -> Array:
     """Token ids as uint16 if they are that already, else as uint32. A cast alone would wrap silently."""
-    ids = np.asarray(values)
+    try:
+        ids = np.asarray(values)
+    except ValueError:
+        ids = np.asarray(values, object)
     if ids.ndim == 1 and ids.dtype in (np.uint16, np.uint32):
         return ids
     if ids.ndim != 1 or (ids.size and (ids.dtype.kind not in "iu" or ids.min() < 0 or ids.max() >= 2**32)):

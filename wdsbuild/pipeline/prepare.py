@@ -124,7 +124,9 @@ def _claim(settings: Settings, tokenizer: Tokenizer | None, template: str | None
     return Claim(
         fingerprint="",
         recipe=options,
-        tokenizer=f"{tokenizer.fingerprint} {tokenizer.bos_id} {tokenizer.eos_id} {tokenizer.pad_id}" if tokenizer else None,
+        tokenizer=f"{tokenizer.fingerprint} {tokenizer.bos_id} {tokenizer.eos_id} {tokenizer.pad_id}"
+        if tokenizer
+        else None,
         template=template,
         engine=None,
         side_files=[

@@ -25,8 +25,7 @@ def indexes(manifest: Manifest, location: str) -> Iterator[tuple[str, bytes]]:
         yield urls, _lines([storage.join(redact(location), shard.name) for shard in split.shards])
         if wids and split.shards:
             shards = [{"url": shard.name, "nsamples": shard.samples, "filesize": shard.bytes} for shard in split.shards]
-            # wids keys its cache on the name, so that must differ between datasets.
-            yield wids, pretty({"wids_version": 1, "name": split.shards[0].sha256[:32], "shardlist": shards})
+            yield wids, pretty({"wids_version": 1, "name": name, "shardlist": shards})
         if open_lm:
             rows = [
                 {"shard": shard.name.removesuffix(".tar"), "num_sequences": shard.samples} for shard in split.shards

@@ -66,7 +66,8 @@ class ShardWriter:
             self.close()
         elif self._open is not None:
             shard, self._open, self._closed = self._open, None, True
-            shard.commit.__exit__(kind, error, traceback)
+            # The caller's error is not passed in: storage would take an OSError for a failure of its own.
+            shard.commit.__exit__(_Abandoned, _Abandoned(), None)
 
     def write(self, context: ArrayLike) -> None:
         """Write one context. It is stored as uint16 if it has that type, else as uint32."""
@@ -109,6 +110,10 @@ class ShardWriter:
             self._finished.append(shard.finish())
 
 
+class _Abandoned(Exception):
+    """Unwinds a shard's commit without publishing it."""
+
+
 class _OpenShard:
     """Groups rendered samples into blocks, so that the bytes do not depend on how many came at a time."""
 
@@ -133,7 +138,11 @@ class _OpenShard:
         self.tar_bytes += offsets[-1] - offsets[0]
 
     def _write_block(self, last: bool) -> None:
-        self._stream.write(self._block[0] if len(self._block) == 1 else b"".join(self._block), last)
+        try:
+            self._stream.write(self._block[0] if len(self._block) == 1 else b"".join(self._block), last)
+        except OSError:
+            with self.commit:  # Discards the shard, and says what the disk refused.
+                raise
         self._block = []
 
     def finish(self) -> tuple[Shard, bytes]:

@@ -1,0 +1,68 @@
+from collections import Counter
+from fractions import Fraction
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from wdsbuild.packing import fit, mixing
+from wdsbuild.packing.permutation import Permutation
+
+
+@given(st.integers(1, 3000), st.integers(0, 2**40))
+def test_a_permutation_is_a_bijection_with_an_inverse(size, seed):
+    permutation, indices = Permutation(size, seed), np.arange(size)
+    assert sorted(permutation(indices)) == indices.tolist()
+    assert permutation.inverse(permutation(indices)).tolist() == indices.tolist()
+
+
+def test_tiny_permutations_are_fair():
+    orders = Counter(tuple(Permutation(3, seed)(np.arange(3))) for seed in range(600))
+    assert len(orders) == 6 and min(orders.values()) > 70
+
+
+def test_a_large_permutation_leaves_no_pattern():
+    size, indices = 10**12 // 2048, np.arange(100_000)
+    places = Permutation(size, 0)(indices)
+    pairs = [
+        (places, indices),
+        (places[1:], places[:-1]),
+        *((places >> bit & 1, indices >> bit & 1) for bit in range(8)),
+    ]
+    assert max(abs(np.corrcoef(*pair)[0, 1]) for pair in pairs) < 4 / len(indices) ** 0.5
+    assert np.bincount(places * 10 // size).min() > 9600
+
+
+@given(st.lists(st.integers(0, 60), min_size=1, max_size=8).filter(any), st.data())
+def test_any_range_of_an_interleaving_is_that_range_of_the_whole(counts, data):
+    turns = sorted(
+        (Fraction(2 * turn + 1, count), source, turn) for source, count in enumerate(counts) for turn in range(count)
+    )
+    start = data.draw(st.integers(0, len(turns)))
+    stop = data.draw(st.integers(start, len(turns)))
+    sources, ranges = mixing.interleave(counts, start, stop)
+    assert sources.tolist() == [source for _, source, _ in turns[start:stop]]
+    assert [list(own) for own in ranges] == [
+        [turn for _, source, turn in turns[start:stop] if source == number] for number in range(len(counts))
+    ]
+
+
+@given(st.integers(0, 10**10), st.lists(st.fractions(Fraction(1, 100), 100), min_size=1, max_size=9))
+def test_quotas_are_within_one_sample(total, shares):
+    quotas = mixing.quotas(total, shares)
+    assert sum(quotas) == total
+    assert all(abs(quota - total * share / sum(shares)) < 1 for quota, share in zip(quotas, shares))
+
+
+def test_choosing_does_not_overflow_at_scale():
+    available, quota = 9 * 10**9, 7 * 10**9
+    (run,) = mixing.choose(available, quota, range(quota - 3, quota))
+    assert run.tolist() == [(2 * turn + 1) * available // (2 * quota) for turn in range(quota - 3, quota)]
+
+
+def test_best_fit_pads_little_and_cuts_no_document_that_fits():
+    lengths = np.random.default_rng(0).lognormal(6.8, 1, 10_000).astype(np.int64) + 1
+    placed = fit.best_fit(lengths, 2048)
+    assert placed.lengths.sum() == lengths.sum() > 0.999 * placed.size * 2048
+    assert np.bincount(placed.contexts, placed.lengths).max() == 2048
+    assert len(placed.lengths) == (-(-lengths // 2048)).sum()

@@ -1,0 +1,75 @@
+"""The Ray back end. Ray always runs in child processes, set up so that it talks to nothing but loopback."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.corpora import build, digests, run
+from tests.pipeline.test_corpus_steps import STEPS, name_of, options_for, two_sources
+from tests.pipeline.test_safety import crash_before_writing
+
+pytestmark = pytest.mark.xdist_group("ray")
+
+
+@pytest.fixture
+def ray_environment():
+    # Not tmp_path, which is too long for the sockets that Ray makes below it.
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")  # Without it, Ray probes cloud metadata addresses.
+        yield {
+            "HOME": home,
+            "RAY_TMPDIR": home,
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:1",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "HF_HUB_OFFLINE": "1",
+            "PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"],
+        }
+
+
+def test_ray_gives_the_same_bytes_and_resumes_what_processes_began(ray_environment, tmp_path, bucket, monkeypatch):
+    sources, calls = two_sources(tmp_path), []
+    for number, steps in enumerate(STEPS):
+        options = options_for(steps, *sources) | {"tokenizer": "bytes", "seq_len": 64}
+        build(out=tmp_path / name_of(steps), **options)
+        calls.append(options | {"out": f"{bucket if number % 2 else tmp_path}/ray{number}", "memory": "200kB"})
+    crash_before_writing(monkeypatch, **calls[0])
+    script = (
+        "import json, sys, ray, wdsbuild; ray.init('local', num_cpus=2, include_dashboard=False)\n"
+        "for call in json.loads(sys.argv[1]): wdsbuild.build(backend='ray', **call)"
+    )
+    arguments = [sys.executable, "-c", script, json.dumps(calls)]
+    result = subprocess.run(arguments, env=os.environ | ray_environment, capture_output=True, text=True)
+    assert result.returncode == 0 and "Resuming" in result.stderr, result.stderr
+    for steps, call in zip(STEPS, calls):
+        assert digests(call["out"]) == digests(tmp_path / name_of(steps))
+
+
+def test_a_local_cluster_is_started_and_processes_resume_its_build(ray_environment, corpus, tmp_path, out):
+    build(corpus, tmp_path / "whole", tokenizer="gpt2")
+    (corpus / "z.jsonl").write_text("{oops\n")
+    options = ("--out", out, "--tokenizer", tmp_path / "whole/tokenizer", "--seq-len", 64)
+    result = run("build", corpus, *options, "--backend", "ray", env=os.environ | ray_environment)
+    assert result.returncode == 1 and "z.jsonl, line 1" in result.stderr and "Traceback" not in result.stderr
+    (corpus / "z.jsonl").unlink()
+    assert run("build", corpus, *options).returncode == 0
+    assert digests(out) == digests(tmp_path / "whole")
+
+
+def test_two_nodes_of_which_one_is_killed(ray_environment, large_corpus, tmp_path):
+    isolated = ["unshare", "--net", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]
+    if not shutil.which("unshare") or subprocess.run([*isolated, "true"], capture_output=True).returncode:
+        pytest.skip("this user may not make network namespaces")
+    build(large_corpus, tmp_path / "whole", seq_len=2048, shards=32, shuffle=True, dedup=True)
+    del ray_environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]
+    script = [sys.executable, Path(__file__).with_name("two_nodes.py"), large_corpus, tmp_path]
+    result = subprocess.run([*isolated, *script], env=os.environ | ray_environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert digests(tmp_path / "out") == digests(tmp_path / "whole")
+    assert len(json.loads((tmp_path / "out/run.json").read_text())["peak_memory_bytes"]) >= 3
