@@ -26,5 +26,5 @@ $(VENV)/.demo: pyproject.toml | $(BIN)/pip
 # torch comes first and through pip, so that pip's settings choose its build. uv installs the rest far sooner.
 $(VENV)/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet uv torch==2.13.0
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]'
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[dev]'
 	touch $@ $(VENV)/.demo

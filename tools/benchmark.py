@@ -10,7 +10,9 @@ tokenizer.json. litdata and datatrove are installed on first use, each in an env
 
 import argparse
 import ctypes
+import io
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -18,12 +20,19 @@ import sys
 import tarfile
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 
 import zstandard
 
 TOOLS = Path(__file__).resolve().parent
-SCRIPTS = {"floor": "floor", "plain-loop": "plain_loop", "litdata": "with_litdata", "datatrove": "with_datatrove"}
+SCRIPTS = {
+    "floor": ["floor.py"],
+    "plain-loop": ["plain_loop.py"],
+    "litdata": ["with_litdata.py"],
+    "litdata-by-document": ["with_litdata.py", "--by-document"],
+    "datatrove": ["with_datatrove.py"],
+}
 INSTALLS = {
     "datatrove": [["datatrove", "orjson", "zstandard", "tokenizers>=1"]],
     # Without its dependency torchvision, which it does not use here and which would bring gigabytes of CUDA.
@@ -43,6 +52,7 @@ BUILDS = {
     "fast-parquet": ["--engine=gigatoken"],
     "fast-best-fit": ["--engine=gigatoken", "--pack=best-fit"],
     "fast-shuffle-dedup": ["--engine=gigatoken", "--shuffle", "--dedup"],
+    "fast-shuffle-dedup-tenfold": ["--engine=gigatoken", "--shuffle", "--dedup"],
 }
 PR_SET_CHILD_SUBREAPER = 36
 
@@ -87,15 +97,29 @@ def as_parquet(files, scratch):
     return tables
 
 
+def tenfold(files, scratch):
+    """Ten copies, each with its number before every text, so that --dedup keeps them all."""
+    copies = []
+    for copy, file in product(range(10), files):
+        copies.append(scratch / f"copy-{len(copies)}.jsonl.zst")
+        with zstandard.open(file) as old, zstandard.open(copies[-1], "wb") as new:
+            for line in io.BufferedReader(old):
+                new.write(re.sub(rb'"text": ?"', b'"text": "%d ' % copy, line, count=1))
+    return copies
+
+
 def command_for(name, files, tokenizer, workers, scratch):
     out = scratch / "out"
     if name in SCRIPTS:
-        script = TOOLS / "contenders" / f"{SCRIPTS[name]}.py"
-        return [python_for(name), script, tokenizer / "tokenizer.json", str(workers), out, *files]
+        script, *flags = SCRIPTS[name]
+        start = [python_for(name.partition("-")[0]), TOOLS / "contenders" / script, *flags]
+        return [*start, tokenizer / "tokenizer.json", str(workers), out, *files]
     if name.endswith("one-archive"):
         files = as_one_archive(files, scratch)
     elif name.endswith("parquet"):
         files = as_parquet(files, scratch)
+    elif name.endswith("tenfold"):
+        files = tenfold(files, scratch)
     options = ["--out", out, "--tokenizer", tokenizer, f"--workers={workers}", *BUILDS[name]]
     return [sys.executable, "-m", "wdsbuild", "build", *files, *options]
 
@@ -142,7 +166,9 @@ def tokenizer_folder(name):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("corpus", type=Path, help="a folder of .jsonl.zst files; tools/make_corpus.py makes one")
-    parser.add_argument("--only", default="floor,plain-loop,stock,fast", help=f"all, or of: {' '.join(SCRIPTS | BUILDS)}")
+    parser.add_argument(
+        "--only", default="floor,plain-loop,stock,fast", help=f"all, or of: {' '.join(SCRIPTS | BUILDS)}"
+    )
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--cores", type=int, default=2)
     parser.add_argument("--tokenizer", default="openai-community/gpt2", help="a hub name or a folder")
@@ -168,7 +194,9 @@ def main():
                 print(f"run {run + 1}, {name}: {results[name][-1][0]:.2f} s", file=sys.stderr)
 
     print(f"\n{megabytes:,.0f} MB of JSON lines, {options.cores} cores, medians of {options.runs} runs\n")
-    print(f"| contender | wall s | x {names[0]} | processor s | largest process MB | output MB |\n|---" + "|--:" * 5 + "|")
+    print(
+        f"| contender | wall s | x {names[0]} | processor s | largest process MB | output MB |\n|---" + "|--:" * 5 + "|"
+    )
     for name, runs in results.items():
         wall, processor, memory, size = map(statistics.median, zip(*runs))
         ratio = wall / statistics.median(run[0] for run in results[names[0]])

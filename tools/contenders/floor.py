@@ -21,7 +21,9 @@ def count_tokens(file):
         texts = [record.text for record in msgspec.json.Decoder(Record).decode_lines(stream.read())]
     total = 0
     for start in range(0, len(texts), BATCH):
-        total += sum(np.from_dlpack(done.ids_dlpack).size for done in tokenizer.encode_batch(texts[start : start + BATCH]))
+        total += sum(
+            np.from_dlpack(done.ids_dlpack).size for done in tokenizer.encode_batch(texts[start : start + BATCH])
+        )
     return total
 
 

@@ -78,7 +78,7 @@ def dedup(executor: Executor, progress: Progress, spool: Spool, splits: tuple[st
 
     def each(stage: str, task: Callable[[int], Task[Result]]) -> list[Result]:
         with progress.stage(stage, count, "task") as advance:
-            return executor.map(map(task, range(count)), advance)
+            return executor.map(map(task, range(count)), lambda _: advance(1))
 
     def buckets(stage: str, runs: list[Run]) -> Buckets:
         return Buckets(exchange.merged(executor, progress, f"{name}-{stage}", Group(0, count, runs)), _ROWS)

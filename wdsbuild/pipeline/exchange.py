@@ -141,7 +141,7 @@ def merged(executor: Executor, progress: Progress, name: str, whole: Group) -> l
         if flat := [merge for merges in ranges for merge in merges]:
             with progress.stage("merge", len(flat), "task") as advance:
                 tasks = (partial(_merge, f"{name}-{number}", merge) for number, merge in enumerate(flat))
-                runs = iter(executor.map(tasks, advance))
+                runs = iter(executor.map(tasks, lambda _: advance(1)))
             groups = [merges[0]._replace(runs=[next(runs) for _ in merges]) for merges in ranges]
     return sorted(done, key=lambda group: group.start)
 

@@ -126,9 +126,10 @@ class Output:
         storage.write(self._at(RUN), pretty(run))
         if missing := self._missing(manifest):
             raise StorageError(f"{self.url}: {listing(missing, 5)} changed during the build. Run it again.")
-        self._sync_folders()
+        for folder in (self.url, *map(self._at, self._names() & {INDEX_FOLDER, TOKENIZER_FOLDER})):
+            storage.sync(folder)
         storage.write(self._at(MANIFEST), pretty(manifest))
-        self._sync_folders()
+        storage.sync(self.url)
         self._remove_work()
 
     def _at(self, name: str) -> str:
@@ -219,12 +220,6 @@ class Output:
                 pass  # Some network file systems have no locks. There, as in a bucket, `confirm` keeps builds apart.
             self._lock = lock
             return
-
-    def _sync_folders(self) -> None:
-        """Make the names, not only the contents, outlast a power cut."""
-        if self._lock is not None:
-            with suppress(OSError):
-                os.fsync(self._lock)
 
 
 def _shard_files(manifest: Manifest) -> set[str]:

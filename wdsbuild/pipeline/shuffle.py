@@ -77,7 +77,7 @@ def shuffle(executor: Executor, progress: Progress, plan: SplitPlan, usage: Usag
             partial(_scatter, f"{name}-{number}", plan.order.around(*span), *span, permutation, cuts)
             for number, span in enumerate(ranges)
         )
-        receipts = executor.map(tasks, advance)
+        receipts = executor.map(tasks, lambda _: advance(1))
     for receipt in receipts:
         usage.update(receipt.usage)
     runs = [Run(f"{name}-{number}", table) for number, receipt in enumerate(receipts) for table in receipt.tables]

@@ -9,6 +9,7 @@ from itertools import pairwise
 
 import msgspec
 import numpy as np
+import xxhash
 
 from wdsbuild import storage
 from wdsbuild.packing.batch import MASK
@@ -67,14 +68,15 @@ class _ShardTask:
                 trained += int(np.count_nonzero(samples.columns[MASK])) if self.layout.masks else samples.tokens
             confirm(job.out, job.fingerprint)
         ((shard, index),) = writer._finished
-        storage.write(storage.join(job.out, index_name(shard.name)), index)
+        storage.write(storage.join(job.out, index_name(shard.name)), index, durable=False)
         return ShardReceipt(shard, written, written - real, trained, usage, time.perf_counter() - began)
 
 
 def _is_whole(out: str, shard: Shard) -> bool:
     url = storage.join(out, shard.name)
     entry = storage.stat(url)
-    if entry is None or entry.size != shard.bytes or not storage.stat(storage.join(out, index_name(shard.name))):
+    index = storage.read_if_there(storage.join(out, index_name(shard.name))) or b""
+    if entry is None or entry.size != shard.bytes or xxhash.xxh3_64_hexdigest(index) != shard.index_xxh3:
         return False
     if not storage.is_local(url):
         return True
@@ -95,5 +97,11 @@ def write(
                 yield task(plan.name, number, start, stop, order.around(start, stop))
 
     with progress.stage("write", sum(len(plan.starts) - 1 for plan in plans), "shard") as advance:
-        receipts = iter(executor.map(tasks(), advance))
+
+        def finished(receipt: ShardReceipt) -> None:
+            for name in (receipt.shard.name, index_name(receipt.shard.name)):
+                storage.sync(storage.join(executor.job.out, name))  # Here, so that no worker waits for the disk.
+            advance(1)
+
+        receipts = iter(executor.map(tasks(), finished))
     return {plan.name: [next(receipts) for _ in plan.starts[1:]] for plan in plans}

@@ -53,7 +53,7 @@ class ShardWriter:
         self._layout: Layout | None = None
         self._block_samples = self._next_shard = self._next_sample = 0
         self._open: _OpenShard | None = None
-        self._closed = False
+        self._closed, self._durable = False, True
         self._finished: list[tuple[Shard, bytes]] = []
 
     def __enter__(self) -> Self:
@@ -81,7 +81,8 @@ class ShardWriter:
         self._finish_shard()
 
     def _start_at(self, shard: int, sample: int, layout: Layout, block_samples: int) -> Self:
-        """Write a part of a planned split, whose other shards other writers make."""
+        """Write a part of a planned split, whose other shards other writers make. Syncing is left to the caller."""
+        self._durable = False
         self._next_shard, self._next_sample, self._layout, self._block_samples = shard, sample, layout, block_samples
         return self
 
@@ -94,7 +95,8 @@ class ShardWriter:
         start = 0
         while start < len(samples):
             if self._open is None:
-                self._open = _OpenShard(self._folder, self._pattern % self._next_shard, self._block_samples)
+                name = self._pattern % self._next_shard
+                self._open = _OpenShard(self._folder, name, self._block_samples, self._durable)
                 self._next_shard += 1
             shard = self._open
             fitting = int(np.searchsorted(offsets, offsets[start] + self._maxsize - shard.tar_bytes, "right")) - 1
@@ -117,10 +119,10 @@ class _Abandoned(Exception):
 class _OpenShard:
     """Groups rendered samples into blocks, so that the bytes do not depend on how many came at a time."""
 
-    def __init__(self, folder: str, name: str, block_samples: int) -> None:
+    def __init__(self, folder: str, name: str, block_samples: int, durable: bool) -> None:
         self._name, self._block_samples = name, block_samples
         self.commit = ExitStack()
-        sink = self.commit.enter_context(storage.create(storage.join(folder, name)))
+        sink = self.commit.enter_context(storage.create(storage.join(folder, name), durable=durable))
         self._stream = BlockStream(sink, compressed=not name.endswith(".tar"))
         self._block: list[memoryview] = []
         self.samples, self.tar_bytes = 0, len(END_OF_TAR)

@@ -121,6 +121,12 @@ def write(url: str, data: Bytes, *, durable: bool = True) -> None:
         sink.write(data)
 
 
+def sync(url: str) -> None:
+    """Make a file, or a folder's names, outlast a power cut. In a bucket they do already."""
+    if is_local(url):
+        LocalStore().sync(url)
+
+
 def children(url: str) -> list[str]:
     """The names in a folder; none if it does not exist."""
     return store_of(url).children(url)

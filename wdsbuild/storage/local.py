@@ -71,6 +71,17 @@ class LocalStore(Store):
                     os.unlink(partial)
                 raise
 
+    def sync(self, url: str) -> None:
+        with _explained("write", url):
+            descriptor = os.open(url, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            except OSError as error:
+                if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some file systems cannot sync a folder.
+                    raise
+            finally:
+                os.close(descriptor)
+
     def children(self, url: str) -> list[str]:
         with _explained("list", url):
             try:

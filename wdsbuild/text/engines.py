@@ -65,13 +65,12 @@ class Tokenizers:
                 )
 
     def encode(self, texts: Sequence[str]) -> list[Ids]:
-        encode, as_text = self._library.encode, not self._special
         try:
             if self._compiled:
                 with _one_thread():
-                    exported = (encode(text, encode_special_tokens=as_text).ids_dlpack for text in texts)
-                    return cast(list[Ids], list(map(np.from_dlpack, exported)))
-            return [np.array(encode(text).ids, np.uint32) for text in texts]
+                    encoded = self._library.encode_batch(texts, encode_special_tokens=not self._special)
+                return cast(list[Ids], [np.from_dlpack(one.ids_dlpack) for one in encoded])
+            return [np.array(self._library.encode(text).ids, np.uint32) for text in texts]
         except (TypeError, UnicodeError, MemoryError):
             raise
         except Exception as error:

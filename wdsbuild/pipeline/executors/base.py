@@ -23,12 +23,12 @@ class Executor(ABC):
     def run(self, tasks: Iterable[Task[Result]]) -> Iterator[tuple[int, Result]]:
         """Each result with its task's number, in any order. Tasks are drawn only as workers come free."""
 
-    def map(self, tasks: Iterable[Task[Result]], advance: Callable[[int], None]) -> list[Result]:
+    def map(self, tasks: Iterable[Task[Result]], seen: Callable[[Result], None]) -> list[Result]:
         """The results of tasks that yield one each, in the tasks' order."""
         results = {}
         for number, result in self.run(tasks):
             results[number] = result
-            advance(1)
+            seen(result)
         return [results[number] for number in range(len(results))]
 
 

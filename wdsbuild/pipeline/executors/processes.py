@@ -14,10 +14,11 @@ import sys
 import threading
 import time
 import traceback
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, cast
 
 from wdsbuild.errors import Error
 from wdsbuild.pipeline.executors.base import Executor, Result, Task
@@ -51,7 +52,9 @@ class Processes(Executor):
         busy: dict[Connection, tuple[_Worker, int]] = {}
         numbered = enumerate(tasks)
         upcoming = next(numbered, None)
-        while upcoming or busy:
+        results: deque[tuple[int, Result]] = deque()
+        # Workers come first: each turn hands out a task, else hears from them, and only then passes a result on.
+        while upcoming or busy or results:
             if upcoming and not idle and len(self._started) < self.workers:
                 self._started.append(_Worker(self.job))
                 idle.append(self._started[-1])
@@ -60,18 +63,19 @@ class Processes(Executor):
                 worker.send(upcoming[1])
                 busy[worker.replies], upcoming = (worker, upcoming[0]), None
                 upcoming = next(numbered, None)  # Made ready while the workers are busy.
-                continue
-            for replies in wait(list(busy)):
-                assert isinstance(replies, Connection)
-                worker, number = busy[replies]
-                kind, value = worker.receive()
-                if kind == "result":
-                    yield number, value
-                elif kind == "done":
-                    self.peak_memory[f"worker {self._started.index(worker)}"] = value
-                    idle.append(busy.pop(replies)[0])
-                else:
-                    raise value
+            elif ready := wait(list(busy), 0 if results else None):
+                for replies in cast(list[Connection], ready):
+                    worker, number = busy[replies]
+                    kind, value = worker.receive()
+                    if kind == "error":
+                        raise value
+                    if kind == "result":
+                        results.append((number, value))
+                    else:
+                        self.peak_memory[f"worker {self._started.index(worker)}"] = value
+                        idle.append(busy.pop(replies)[0])
+            else:
+                yield results.popleft()
 
 
 class _Worker:
