@@ -4,8 +4,8 @@
     tools/benchmark.py CORPUS
     tools/benchmark.py CORPUS --only floor,fast,litdata,datatrove --runs 5
 
-Contenders take turns, so that a noisy machine disturbs all alike. Each gets the same cores and the same local
-tokenizer.json. litdata and datatrove are installed on first use, each in an environment of its own under .bench/.
+Contenders take turns, so that a noisy machine disturbs all alike. Each gets the same cores. litdata and
+datatrove are installed on first use, each in an environment of its own under .bench/.
 """
 
 import argparse
@@ -28,6 +28,7 @@ import zstandard
 TOOLS = Path(__file__).resolve().parent
 SCRIPTS = {
     "floor": ["floor.py"],
+    "floor-from-file": ["floor.py"],
     "plain-loop": ["plain_loop.py"],
     "litdata": ["with_litdata.py"],
     "litdata-by-document": ["with_litdata.py", "--by-document"],
@@ -113,7 +114,8 @@ def command_for(name, files, tokenizer, workers, scratch):
     if name in SCRIPTS:
         script, *flags = SCRIPTS[name]
         start = [python_for(name.partition("-")[0]), TOOLS / "contenders" / script, *flags]
-        return [*start, tokenizer / "tokenizer.json", str(workers), out, *files]
+        by_name = name == "floor" and not os.path.isdir(tokenizer)
+        return [*start, tokenizer if by_name else tokenizer_json(tokenizer), str(workers), out, *files]
     if name.endswith("one-archive"):
         files = as_one_archive(files, scratch)
     elif name.endswith("parquet"):
@@ -155,12 +157,12 @@ def text_bytes(files):
     return total
 
 
-def tokenizer_folder(name):
+def tokenizer_json(name):
     if os.path.isdir(name):
-        return Path(name).resolve()
-    from huggingface_hub import snapshot_download
+        return Path(name, "tokenizer.json")
+    from huggingface_hub import hf_hub_download
 
-    return Path(snapshot_download(name, allow_patterns=["tokenizer*.json", "config.json", "special_tokens_map.json"]))
+    return hf_hub_download(name, "tokenizer.json")
 
 
 def main():
@@ -184,7 +186,8 @@ def main():
 
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.cores])
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
-    tokenizer, megabytes = tokenizer_folder(options.tokenizer), text_bytes(files) / 1e6
+    tokenizer = os.path.abspath(options.tokenizer) if os.path.isdir(options.tokenizer) else options.tokenizer
+    megabytes = text_bytes(files) / 1e6
     with tempfile.TemporaryDirectory() as folder:
         commands = {name: command_for(name, files, tokenizer, options.cores, Path(folder)) for name in names}
         results = {name: [] for name in names}
@@ -195,12 +198,15 @@ def main():
 
     print(f"\n{megabytes:,.0f} MB of JSON lines, {options.cores} cores, medians of {options.runs} runs\n")
     print(
-        f"| contender | wall s | x {names[0]} | processor s | largest process MB | output MB |\n|---" + "|--:" * 5 + "|"
+        f"| contender | wall s | range | x {names[0]} | processor s | largest process MB | output MB |\n|---"
+        + "|--:" * 6
+        + "|"
     )
     for name, runs in results.items():
         wall, processor, memory, size = map(statistics.median, zip(*runs))
+        spread = f"{min(runs)[0]:.1f} to {max(runs)[0]:.1f}"
         ratio = wall / statistics.median(run[0] for run in results[names[0]])
-        print(f"| {name} | {wall:.2f} | {ratio:.2f} | {processor:.1f} | {memory:.0f} | {size:.0f} |")
+        print(f"| {name} | {wall:.2f} | {spread} | {ratio:.2f} | {processor:.1f} | {memory:.0f} | {size:.0f} |")
 
 
 if __name__ == "__main__":

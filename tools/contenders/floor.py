@@ -1,8 +1,11 @@
-"""floor.py TOKENIZER_JSON WORKERS OUT FILE...: decompress, parse and tokenize with tokenizers 1.x. Writes nothing."""
+"""floor.py TOKENIZER WORKERS OUT FILE...: decompress, parse and tokenize with tokenizers 1.x. Writes nothing.
+
+TOKENIZER is a tokenizer.json or a hub name.
+"""
 
 import multiprocessing
+import os
 import sys
-from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -28,8 +31,9 @@ def count_tokens(file):
 
 
 if __name__ == "__main__":
-    tokenizer_json, workers, _, *files = sys.argv[1:]
+    name, workers, _, *files = sys.argv[1:]
     tokenizers.set_max_threads(1)
-    tokenizer = tokenizers.Tokenizer.from_str(Path(tokenizer_json).read_text("utf-8")).compile()
+    load = tokenizers.Tokenizer.from_file if os.path.exists(name) else tokenizers.Tokenizer.from_pretrained
+    tokenizer = load(name).compile()
     with multiprocessing.get_context("fork").Pool(int(workers)) as pool:
         print(sum(pool.imap_unordered(count_tokens, files)))

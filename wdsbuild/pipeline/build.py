@@ -11,7 +11,7 @@ from wdsbuild.pipeline.dedup import dedup
 from wdsbuild.pipeline.encode import BlockReceipt, Spool, encode
 from wdsbuild.pipeline.estimate import disk_watch, estimate
 from wdsbuild.pipeline.executors.base import Executor
-from wdsbuild.pipeline.executors.machine import peak_memory
+from wdsbuild.pipeline.executors.machine import has_one_thread, peak_memory
 from wdsbuild.pipeline.order import Usage
 from wdsbuild.pipeline.output import Output
 from wdsbuild.pipeline.parts import Part
@@ -34,7 +34,7 @@ def build(inputs: Any = None, out: str | os.PathLike[str] | None = None, **optio
 
 
 def run(settings: Settings) -> dict[str, Any]:
-    progress = Progress(settings.runtime.quiet)
+    progress, began_alone = Progress(settings.runtime.quiet), has_one_thread()
     prepared = prepare(settings, progress)
     if settings.runtime.dry_run:
         return estimate(prepared.with_engine(None, progress))
@@ -48,7 +48,7 @@ def run(settings: Settings) -> dict[str, Any]:
         job = prepared.job
         output.claim(prepared.claim)
 
-        with executors.start(job, prepared.local_inputs) as executor:
+        with executors.start(job, prepared.local_inputs, began_alone) as executor:
             spool = _encode(executor, progress, prepared.parts())
             if job.recipe.dedup:
                 dedup(executor, progress, spool, settings.splits)

@@ -8,11 +8,11 @@ from wdsbuild.pipeline.executors.processes import Processes
 from wdsbuild.pipeline.job import Job
 
 
-def start(job: Job, local_inputs: list[str]) -> AbstractContextManager[Executor]:
-    """`local_inputs` are files that the workers must be able to see."""
+def start(job: Job, local_inputs: list[str], began_alone: bool) -> AbstractContextManager[Executor]:
+    """`local_inputs` are files that the workers must be able to see. For `began_alone`, see Processes."""
     if job.runtime.backend == "ray":
         from wdsbuild.pipeline.executors.cluster import connect
 
         return connect(job, local_inputs)
     workers = job.runtime.workers or usable_workers(job.runtime.memory)
-    return nullcontext(InProcess(job, 1)) if workers == 1 else Processes(job, workers)
+    return nullcontext(InProcess(job, 1)) if workers == 1 else Processes(job, workers, began_alone)

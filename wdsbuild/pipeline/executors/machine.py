@@ -45,6 +45,6 @@ def peak_memory() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def can_fork() -> bool:
-    """A forked child has none of its parent's other threads, and would wait for ever on the locks that they held."""
+def has_one_thread() -> bool:
+    """Whether Linux shows no other thread in this process, of Python or of any library."""
     return sys.platform == "linux" and os.path.isdir("/proc/self/task") and len(os.listdir("/proc/self/task")) == 1

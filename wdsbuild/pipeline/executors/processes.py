@@ -22,7 +22,7 @@ from typing import Any, NoReturn, Self, cast
 
 from wdsbuild.errors import Error
 from wdsbuild.pipeline.executors.base import Executor, Result, Task
-from wdsbuild.pipeline.executors.machine import can_fork, peak_memory
+from wdsbuild.pipeline.executors.machine import peak_memory
 from wdsbuild.pipeline.job import Job
 
 _BOOT = (
@@ -32,10 +32,15 @@ _BOOT = (
 
 
 class Processes(Executor):
-    """Workers start as tasks call for them, and end with the `with` block."""
+    """Workers start as tasks call for them, and end with the `with` block.
 
-    def __init__(self, job: Job, workers: int) -> None:
+    A forked child lacks its parent's other threads, and would wait for ever on the locks that they held. So we fork
+    only if the build `began_alone`, with one thread, and has started none but Arrow's, which are made for it.
+    """
+
+    def __init__(self, job: Job, workers: int, began_alone: bool) -> None:
         super().__init__(job, workers)
+        self._began_alone = began_alone
         self._started: list[_Worker] = []
 
     def __enter__(self) -> Self:
@@ -56,7 +61,7 @@ class Processes(Executor):
         # Workers come first: each turn hands out a task, else hears from them, and only then passes a result on.
         while upcoming or busy or results:
             if upcoming and not idle and len(self._started) < self.workers:
-                self._started.append(_Worker(self.job))
+                self._started.append(_Worker(self.job, fork=self._began_alone and threading.active_count() == 1))
                 idle.append(self._started[-1])
             if upcoming and idle:
                 worker = idle.pop()
@@ -79,13 +84,13 @@ class Processes(Executor):
 
 
 class _Worker:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, fork: bool) -> None:
         ours, theirs = socket.socketpair()
         parent = os.getpid()
         self._process: subprocess.Popen[bytes] | None = None
         self._status: int | None = None
         with theirs:
-            if can_fork():
+            if fork:
                 self._pid = os.fork()
                 if not self._pid:
                     serve(theirs.detach(), parent, job)

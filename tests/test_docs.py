@@ -1,0 +1,55 @@
+"""Runs the python, sh and toml blocks of each page, in order, and follows its links."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.corpora import build, rows, save, texts
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, languages):
+    return re.findall(rf"^```({languages})\n(.*?)^```$", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python|sh|toml")], ids=lambda page: page.name)
+def test_examples_run(page, tmp_path):
+    corpus = save(tmp_path / "corpus.jsonl.zst", texts(1000))
+    subprocess.run(["tar", "-cf", "corpus.jsonl.zst.tar", corpus.name], cwd=tmp_path, check=True)
+    for seed, name in enumerate(("train", "validation", "test")):
+        save(tmp_path / f"{name}.jsonl", [{"question": text, "response": "Yes."} for text in texts(120, seed)])
+    turns = [[{"role": "user", "content": text}, {"role": "assistant", "content": "Yes."}] for text in texts(50)]
+    save(tmp_path / "chats.jsonl", [{"messages": messages} for messages in turns])
+    if "--out shards" not in "".join(code for _, code in blocks(page, "sh")):
+        build(corpus, tmp_path / "shards")
+
+    environment = os.environ | {"PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]}
+    commands = [["bash", "-ec", code] for _, code in blocks(page, "sh")]
+    for number, (_, code) in enumerate(blocks(page, "toml")):
+        (tmp_path / f"{number}.toml").write_text(code)
+        commands.append(["wdsbuild", "build", "--config", f"{number}.toml"])
+    commands.append([sys.executable, "-c", "\n".join(code for _, code in blocks(page, "python"))])
+    for command in commands:
+        result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert result.returncode == 0, f"{command[-1]}\n{result.stderr}"
+
+    if page.name == "fine-tuning.md":
+        segments = rows(tmp_path / "qa-shards", "validation", "segment_ids.npy")
+        assert len(segments) == len(rows(tmp_path / "qa-shards", "test", "json")) == 100
+        assert {(len(row), row[-1]) for row in segments} == {(512, 1)} and segments[0][0] == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
