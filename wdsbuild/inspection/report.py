@@ -38,9 +38,7 @@ def render(folder: str) -> str:
     manifest, run = manifests.load(folder), _load_run(folder)
     documents, tokens = manifest.ledger.documents, manifest.ledger.tokens
     real = tokens.written - tokens.padding
-    written = (
-        {"trained": tokens.trained, "masked": real - tokens.trained} if tokens.trained < real else {"written": real}
-    )
+    written = {"trained": tokens.trained, "masked": real - tokens.trained} if tokens.trained < real else {"text": real}
     kept = {name: split.documents for name, split in manifest.splits.items() if split.documents is not None}
 
     # Every value is escaped, and its control codes spelled out, on its way into the page.
