@@ -42,10 +42,11 @@ def test_a_terminal_gets_a_bar_with_rate_and_time_left(corpus):
 
 
 def test_escapes_json_and_dry_run(corpus):
-    options = ("--out", "out", "--tokenizer", "none", "--template", r"a\n{text}\t\\n", "--validation-frac", 0)
+    options = ("--out", "out", "--tokenizer", "none", "--validation-frac", 0)
+    options += ("--template", r"{system_prompt}\n{text}\t\\n", "--system-prompt", r"a \times b")
     assert "documents: 200" in run("build", corpus, *options, "--dry-run").stdout and not os.path.exists("out")
     assert json.loads(run("build", corpus, *options, "--json").stdout)["splits"]["train"]["samples"] == 200
-    assert rows("out", member="txt")[0] == f"a\n{texts(1)[0]}\t\\n"
+    assert rows("out", member="txt")[0] == f"a \\times b\n{texts(1)[0]}\t\\n"
 
 
 @pytest.mark.parametrize(
@@ -58,6 +59,11 @@ def test_escapes_json_and_dry_run(corpus):
         ("build in.jsonl --out o --seq_len 5", 2, "did you mean --seq-len?"),
         ("build in.jsonl --out o --workers none", 2, "--workers takes"),
         ("build in.jsonl --out http://127.0.0.1:1/o", 2, "--url-prefix"),
+        ("build in.jsonl --out s3:// --tokenizer bytes", 2, "not a whole URL"),
+        ("build in.jsonl --out s3:/bucket/o --tokenizer bytes", 2, "not a whole URL"),
+        ("build in.jsonl --out o --tokenizer bytes --max-size 500", 2, "500MB"),
+        ("build **/*.jsonl --out . --tokenizer bytes", 1, "in.jsonl (in the output folder)"),
+        ("verify nothere", 1, "no folder"),
         ("build nope.jsonl --out o", 1, "nope.jsonl"),
         ("build in.jsonl --out in.jsonl --tokenizer bytes", 1, "it is a file"),
         ("build in.jsonl --out o --tokenizer bytes --text-key body", 1, "--text-key"),

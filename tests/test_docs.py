@@ -23,7 +23,7 @@ def test_examples_run(page, tmp_path):
     corpus = save(tmp_path / "corpus.jsonl.zst", texts(1000))
     subprocess.run(["tar", "-cf", "corpus.jsonl.zst.tar", corpus.name], cwd=tmp_path, check=True)
     for seed, name in enumerate(("train", "validation", "test")):
-        save(tmp_path / f"{name}.jsonl", [{"question": text, "response": "Yes."} for text in texts(120, seed)])
+        save(tmp_path / f"{name}.jsonl", [{"question": text, "response": "Yes."} for text in texts(120, seed, words=8)])
     turns = [[{"role": "user", "content": text}, {"role": "assistant", "content": "Yes."}] for text in texts(50)]
     save(tmp_path / "chats.jsonl", [{"messages": messages} for messages in turns])
     if "--out shards" not in "".join(code for _, code in blocks(page, "sh")):

@@ -16,7 +16,7 @@ from wdsbuild.options import values
 from wdsbuild.options.fields import COMMON, GROUPS, OPTIONS, flag_of, spec_of
 from wdsbuild.version import __version__
 
-_ESCAPED = ("template", "completion", "system_prompt", "bos", "eos")
+_ESCAPED = ("template", "completion", "bos", "eos")
 _ESCAPES = {"n": "\n", "t": "\t", "\\": "\\"}
 _EXAMPLE = "example: wdsbuild build corpus.jsonl.zst.tar --out shards --tokenizer gpt2 --seq-len 2048"
 
@@ -96,6 +96,13 @@ def _completion(shell: str) -> None:
     _show(shtab.complete(_parsers()[""], shell))
 
 
+def _whole(text: str) -> int:
+    try:
+        return values.whole(text)
+    except ValueError as expected:
+        raise argparse.ArgumentTypeError(f"takes {expected}") from None
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message[:1].upper()}{message[1:]}. See `{self.prog} --help`.")
@@ -145,8 +152,8 @@ def _parsers() -> dict[str, argparse.ArgumentParser]:
     _add_build_options(build)
     inspect = command("inspect", _inspect, "show a dataset's summary and decoded samples")
     inspect.add_argument("--split", metavar="NAME", help="the split to show samples of (default: train)")
-    inspect.add_argument("--start", type=values.whole, default=0, metavar="N", help="the first sample (default: 0)")
-    inspect.add_argument("--samples", type=values.whole, default=2, metavar="N", help="how many (default: 2)")
+    inspect.add_argument("--start", type=_whole, default=0, metavar="N", help="the first sample (default: 0)")
+    inspect.add_argument("--samples", type=_whole, default=2, metavar="N", help="how many (default: 2)")
     verify = command("verify", _verify, "check every checksum, count, shape and id")
     for parser in (build, inspect, verify):
         parser.add_argument("--json", dest="as_json", action="store_true", help="print the result as JSON")
@@ -178,7 +185,7 @@ def _add_build_options(parser: argparse.ArgumentParser) -> None:
             action="append" if spec.repeats else "store",
             choices=spec.choices or None,
             metavar=spec.metavar,
-            help=spec.help + default,
+            help=spec.help + (r"; \n and \t are a newline and a tab" if name in _ESCAPED else "") + default,
         )
         if spec.parse is values.path:
             _completes_paths(action)

@@ -32,6 +32,9 @@ class NotFoundError(StorageError):
 class DamagedError(Error):
     """A dataset differs from what its manifest describes."""
 
+    fault = ""
+    """For a shard: what is wrong with it, without its name or the advice."""
+
 
 class BadData(Exception):
     """A fault in a record or file, raised by code that does not know where it is. The caller adds the place."""

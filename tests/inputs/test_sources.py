@@ -87,7 +87,7 @@ def test_the_output_is_never_input(corpus):
     before = find_sources("data")
     corpus.put("data/out/a.jsonl", jsonl([D]))
     exclude = [os.path.abspath("data/out")]
-    assert find_sources("data", exclude) == before
+    assert find_sources("data", exclude) == (before[0], ["data/out/a.jsonl (in the output folder)", *before[1]])
     assert names("data/**/*.jsonl", exclude) == ["data/part-2.jsonl", "data/Part-10.jsonl"]
     assert names("data/out/a.jsonl", exclude) == ["data/out/a.jsonl"]
     with pytest.raises(UsageError, match="--out"):

@@ -125,3 +125,12 @@ def test_the_report_has_the_ledger_even_without_timings(dataset, tmp_path):
     assert main(["report", str(dataset), "--out", str(tmp_path / "r.html")]) == 0
     text, tokens = Page((tmp_path / "r.html").read_text()).text, manifest_of(dataset)["ledger"]["tokens"]
     assert "Where the 200 documents went" in text and f"{tokens['written']:,}" in text and "dropped: remainder" in text
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("uint16", "uint17"), ('"pack"', '"pacj"'), ('"length": 64', '"length": -64')]
+)
+def test_a_changed_manifest_is_called_damaged(dataset, capsys, old, new):
+    manifest = dataset / "manifest.json"
+    manifest.write_text(manifest.read_text().replace(old, new))
+    assert main(["inspect", str(dataset)]) == 1 and "is damaged" in capsys.readouterr().err

@@ -17,6 +17,8 @@ from wdsbuild.options.resolve import resolve
         ({"shuffle": "no"}, "--shuffle takes true or false"),
         ({"pack": "bestfit"}, "one of concat, best-fit"),
         ({"max_size": "big"}, "a size such as 500MB"),
+        ({"memory": "600"}, "such as 600MB"),
+        ({"eos": "\udcff"}, "text in UTF-8"),
         ({"encoding": "base64"}, "a text encoding"),
         ({"prefix": "../up"}, "a name of letters"),
         ({"split": "test"}, "--split takes NAME=INPUT"),

@@ -241,3 +241,9 @@ def test_dry_run_writes_nothing_and_comes_close(large_corpus, tmp_path, out):
     assert estimate["output_bytes"] == pytest.approx(sum(shard["bytes"] for shard in shards), rel=0.1)
     assert estimate["work_bytes"] == pytest.approx(2 * estimate["tokens"], rel=0.1)
     assert estimate["shards"] == len(shards)
+
+
+def test_dry_run_heeds_a_limit_on_one_routed_split(large_corpus):
+    estimate = build(large_corpus, None, seq_len=2048, limit="train=100", dry_run=True, pack="pad")
+    assert estimate["splits"]["train"]["samples"] == 100
+    assert estimate["splits"]["validation"]["samples"] == pytest.approx(600, rel=0.15)

@@ -35,7 +35,7 @@ def test_bytes_depend_on_no_runtime_or_store(small_blocks, monkeypatch, tmp_path
     expected = build(out=tmp_path / "one", **options)
     monkeypatch.setattr(exchange, "_LEAST_FAN_IN", 3)
     runtimes = {
-        tmp_path / "small": {"memory": 1},
+        tmp_path / "small": {"memory": "1kB"},
         tmp_path / "three": {"workers": 3, "memory": "60kB"},
         f"{bucket}/out": {},
     }

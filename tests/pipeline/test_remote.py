@@ -65,3 +65,29 @@ def test_other_fsspec_schemes_pass_through(corpus, tmp_path):
     build(f"memory://{tmp_path.name}/in", f"memory://{tmp_path.name}/out")
     build(corpus, tmp_path / "local")
     assert digests(f"memory://{tmp_path.name}/out") == digests(tmp_path / "local")
+
+
+def test_a_folder_with_brackets_is_no_pattern_to_overwrite(corpus, bucket):
+    build(corpus, f"{bucket}/run1")
+    build(corpus, f"{bucket}/run[1]", shards=3)
+    build(corpus, f"{bucket}/run[1]", seq_len=32, overwrite=True)
+    assert wdsbuild.verify(f"{bucket}/run1")["ok"] and wdsbuild.verify(f"{bucket}/run[1]")["ok"]
+    assert storage.children(f"{bucket}/run[1]/.wdsbuild-work") == []
+
+
+def test_a_tokenizers_url_reaches_the_manifest_without_its_secrets(corpus, tmp_path, out):
+    build(corpus, tmp_path / "first", tokenizer="gpt2")
+    with http_server(tmp_path) as server:
+        url = server.url.replace("//", "//user:hunter2@") + "/first/tokenizer/tokenizer.json?sig=hunter2"
+        manifest = build(corpus, out, tokenizer=url, eos="<|endoftext|>")
+    assert manifest["tokenizer"]["name"] == manifest["recipe"]["tokenizer"] == "/first/tokenizer/tokenizer.json"
+
+
+def test_a_change_is_seen_where_the_server_gives_no_stamp(tmp_path, out, monkeypatch):
+    monkeypatch.setattr("wdsbuild.storage.http._version", lambda reply: "")
+    with http_server(tmp_path) as server:
+        save(tmp_path / "a.jsonl", ["a" * 200])
+        assert build(f"{server.url}/a.jsonl", out) == build(f"{server.url}/a.jsonl", out)
+        save(tmp_path / "a.jsonl", ["b" * 200])
+        with pytest.raises(wdsbuild.Error, match=r"input changed: a\.jsonl"):
+            build(f"{server.url}/a.jsonl", out)

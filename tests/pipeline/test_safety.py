@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 import wdsbuild
-from tests.corpora import build, command, digests, run, save, save_parts, texts
+from tests.corpora import build, command, digests, rows, run, save, save_parts, texts
 from tests.pipeline.test_corpus_steps import STEPS, name_of, options_for
 from wdsbuild.pipeline import encode, write
 
@@ -102,6 +102,7 @@ def test_a_killed_build_resumes_to_the_same_bytes(large_corpus, tmp_path, out, s
     for moment in (lambda: has_blocks(out), (out / "train-000001.tar.gz").exists):
         with start(*arguments, "--out", out) as process:
             wait_for(moment, process)
+            process.send_signal(signal.SIGSTOP)
             workers = psutil.Process(process.pid).children()
             process.kill()
         assert not (out / "manifest.json").exists()
@@ -292,3 +293,26 @@ def test_a_small_disk_is_warned_of(corpus, out, monkeypatch, capsys):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
     build(corpus, out)
     assert "which has 1.0 kB free" in capsys.readouterr().err
+
+
+def test_files_that_agree_in_name_size_time_and_head_are_not_confused(small_blocks, tmp_path, out):
+    for language in ("de", "en"):
+        os.utime(save(tmp_path / "in" / language / "part.jsonl", ["x" * 70_000, language]), ns=(0, 0))
+    build(tmp_path / "in", out, tokenizer="none", validation_frac=0)
+    assert rows(out, member="txt")[1::2] == ["de", "en"]
+
+
+def test_a_users_data_in_the_output_folder_is_listed_as_passed_over(tmp_path):
+    for seed, language in enumerate(("de", "en")):
+        save(tmp_path / language / "a.jsonl", texts(50, seed))
+    for _ in range(2):
+        ledger = build(tmp_path, tmp_path / "en", overwrite=True)["ledger"]
+        assert ledger["passed_over_names"] == [f"{tmp_path}/en/a.jsonl (in the output folder)"]
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "blocks/train-000000.idx"])
+def test_a_finished_build_with_a_damaged_side_file_is_built_again(corpus, out, name):
+    build(corpus, out)
+    (out / name).write_bytes(b"")
+    build(corpus, out)
+    assert wdsbuild.verify(out)["ok"]

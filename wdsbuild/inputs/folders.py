@@ -19,6 +19,9 @@ Found = File | str
 """A file to read, or the name of one that is passed over."""
 
 _BRACES = re.compile(r"\{[^{}]*(,|\.\.)[^{}]*\}")
+_OF_A_BUILD = re.compile(
+    r"(\d{6}\.tar(\.gz)?|manifest\.jsonl?|\.wids\.json|/(build\.json|run\.json|README\.md|tokenizer/[^/]*))$"
+)
 _UNCOMMITTED = (
     "lm_dataformat wrote documents here that were never committed. "
     "Call commit() on the Archive that is writing it, or delete the file"
@@ -96,13 +99,22 @@ def _within(url: str, folders: Iterable[str]) -> bool:
     return any(real.startswith(identity(folder).rstrip("/") + "/") for folder in folders)
 
 
+def _left_out(name: str, url: str) -> Iterator[str]:
+    """Name a file in the output folder if it looks like a user's data, and not like something that a build writes."""
+    if not _OF_A_BUILD.search(url) and kinds.named(storage.basename(url)).kind:
+        yield f"{_shown(name)} (in the output folder)"
+
+
 def _glob(pattern: str, exclude: Sequence[str]) -> Iterator[Found]:
     # A relative pattern stays relative: the working folder's own name may hold brackets.
     plain = storage.absolute(pattern) if storage.scheme(pattern) else os.path.expanduser(pattern)
     folders: list[str] = []
     for match in sorted(storage.store_of(plain).glob(plain), key=natural):
         url = storage.absolute(match)
-        if _within(url, exclude) or _within(url, folders[-1:]):
+        if _within(url, folders[-1:]):
+            continue
+        if _within(url, exclude):
+            yield from _left_out(match, url)
             continue
         entry = storage.store_of(url).stat(url)
         if not entry.is_folder:
@@ -118,7 +130,12 @@ def _folder(name: str, url: str, exclude: Sequence[str]) -> Iterator[Found]:
     if _within(url, exclude):
         raise UsageError(f"The input {name} is, or is inside, the output or work folder. Choose another --out.")
     start = len(url.rstrip("/")) + 1
-    entries = {entry.url[start:]: entry for entry in storage.store_of(url).walk(url) if not _within(entry.url, exclude)}
+    entries: dict[str, Entry] = {}
+    for entry in sorted(storage.store_of(url).walk(url), key=lambda entry: entry.url):
+        if _within(entry.url, exclude):
+            yield from _left_out(posixpath.join(name, entry.url[start:]), entry.url)
+        else:
+            entries[entry.url[start:]] = entry
     saved: set[str] = set()
     for path in sorted(entries, key=natural):
         shown, parent = posixpath.join(name, path), posixpath.dirname(path)

@@ -35,7 +35,7 @@ class Source:
 
     def contents(self, picker: Picker[Any], meter: Meter, peeking: bool) -> Iterator[Content]:
         """The records of a source that is not a file."""
-        raise NotImplementedError
+        raise TypeError(f"{self.name} is a file, which is read as bytes")
 
 
 class Replay:

@@ -95,7 +95,7 @@ def _examine_shard(reader: SplitReader, number: int) -> Counter[str] | str:
         there = storage.stat(reader.shard_url(number))
         return "its block index is missing" if there else "it is missing"
     except DamagedError as error:
-        return str(error).partition(" is damaged: ")[2].rpartition(". Copy")[0]
+        return error.fault
     except BadData as fault:
         return str(fault)
 

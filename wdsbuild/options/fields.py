@@ -86,8 +86,8 @@ class Recipe:
     debug: bool = _option(False, COMMON, "use only the first 1,000 documents")
 
     limit: dict[str, int] = _option(
-        {}, READING, "use only the first N documents, in all or of one split", values.limits, "[SPLIT=]N",
-        repeats=True)
+        {}, READING, "use only the first N documents: of each split or source given, or of one split",
+        values.limits, "[SPLIT=]N", repeats=True)
     subset: dict[str, tuple[str, int]] = _option(
         {}, SPLITS, "write a split's first N samples as a further split", values.subsets, "NAME=SPLIT:N",
         repeats=True)
@@ -158,7 +158,7 @@ class Runtime:
     engine: str = _option(
         "auto", TOKENS, "the library that tokenizes; auto takes gigatoken where it agrees with tokenizers",
         choices=("auto", "tokenizers", "gigatoken"))
-    memory: int = _option(600_000_000, RUNNING, "bytes for each process, such as 4GB", values.size, "SIZE")
+    memory: int = _option(600_000_000, RUNNING, "bytes for each process, such as 4GB", values.memory, "SIZE")
     flush_every: int = _option(128, RUNNING, "documents between flushes", values.positive, "N")
     work_dir: str | None = _option(
         None, RUNNING, "where work files live (default: inside the output folder)", values.path, "DIR")

@@ -45,7 +45,7 @@ def resolve(inputs: Any, out: Any, options: Mapping[str, Any]) -> Settings:
     called = {key: value for key, value in {**options, "inputs": inputs, "out": out}.items() if value is not None}
     config = _read_config(called.pop("config")) if "config" in called else {}
     merged = config | called
-    inputs, out = merged.pop("inputs", None), merged.pop("out", None)
+    inputs, out = merged.pop("inputs", None), merged.pop("out", os.devnull if merged.get("dry_run") else None)
     if not isinstance(out, str | os.PathLike) or not os.fspath(out):
         raise UsageError("No output folder was given. Pass --out DIR.")
     given = parse(merged, OPTIONS)
@@ -75,7 +75,8 @@ def parse(options: Mapping[str, Any], allowed: Collection[str]) -> dict[str, Any
                 raise ValueError("one of " + ", ".join(spec.choices))
             parsed[name] = spec.parse(value)
         except ValueError as expected:
-            raise UsageError(f"{flag_of(name)} takes {expected}, not {value!r:.200}.") from None
+            shown = value[0] if isinstance(value, list) and len(value) == 1 else value
+            raise UsageError(f"{flag_of(name)} takes {expected}, not {shown!r:.200}.") from None
     return parsed
 
 
@@ -145,7 +146,7 @@ def _recipe_conflicts(recipe: Recipe, given: Mapping[str, Any]) -> Iterator[str]
         (
             "tokenizer none",
             recipe.stores_text,
-            ("seq_len", "format", "boundaries", "remainder", "chat", "train_on", "too_long", "allow_special"),
+            ("seq_len", "format", "boundaries", "remainder", "chat", "train_on", "too_long", "allow_special", "engine"),
             "text shards hold no tokens",
         ),
     ]

@@ -44,6 +44,12 @@ def size(value: Any) -> int:
     return _scaled(value, _SIZE_UNITS, 1, "a size such as 500MB or 2GiB")
 
 
+def memory(value: Any) -> int:
+    if str(value).strip().isdecimal() and int(value) < 10**6:
+        raise ValueError(f"a size with its unit, such as {value}MB")
+    return size(value)
+
+
 def _real(value: Any, accept: Callable[[float], bool], expected: str) -> float:
     try:
         number = float(value)
@@ -75,6 +81,8 @@ def flag(value: Any) -> bool:
 def text(value: Any) -> str:
     if not isinstance(value, str):
         raise ValueError("a string")
+    if re.search("[\ud800-\udfff]", value):
+        raise ValueError("text in UTF-8")
     return value
 
 
@@ -113,7 +121,7 @@ def limits(value: Any) -> dict[str, int]:
 def subsets(value: Any) -> dict[str, tuple[str, int]]:
     found = {}
     for subset, origin in _pairs(value, "NAME=SPLIT:N"):
-        split, colon, number = text(origin).partition(":")
+        split, colon, number = str(origin).partition(":")
         if not colon:
             raise ValueError("NAME=SPLIT:N")
         found[name(subset)] = (name(split), count(number))

@@ -42,7 +42,6 @@ def run(settings: Settings) -> dict[str, Any]:
     with Output(prepared.job.out, settings.runtime, progress) as output:
         resumed_engine = output.resumed_engine(prepared.claim)
         if manifest := output.up_to_date():
-            progress.say(f"{output.url} is up to date.")
             return as_dict(manifest)
         prepared = prepared.with_engine(resumed_engine, progress)
         job = prepared.job

@@ -95,7 +95,7 @@ def _file_changes(was: InputClaim, now: InputClaim) -> Iterator[str]:
     if was.files == now.files:
         return
     if any(stamp.startswith(UNREPEATABLE) for *_, stamp in now.files):
-        yield "the input can be read only once, so nothing shows that it is the same"
+        yield "the input can be read only once, or its server tells nothing of it, so nothing shows that it is the same"
         return
     gone = {name for name, *_ in set(was.files) - set(now.files)}
     new = {name for name, *_ in set(now.files) - set(was.files)}

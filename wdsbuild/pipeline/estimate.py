@@ -16,7 +16,7 @@ from wdsbuild.pipeline import encode, exchange, plan
 from wdsbuild.pipeline.encode import BlockReceipt
 from wdsbuild.pipeline.executors.base import InProcess
 from wdsbuild.pipeline.job import Job
-from wdsbuild.pipeline.parts import Part, blocks_of
+from wdsbuild.pipeline.parts import Part, blocks_of, limits_of
 from wdsbuild.pipeline.prepare import Prepared
 from wdsbuild.pipeline.progress import Progress
 from wdsbuild.pipeline.samples import Concatenated, Packed
@@ -39,7 +39,7 @@ def estimate(prepared: Prepared) -> dict[str, Any]:
         splits = {}
         for split in prepared.settings.splits:
             sampled = [source for source in packed if source.stream.split == split]
-            sources = [_scaled(source, scales[source.stream.input]) for source in sampled]
+            sources = [_scaled(source, scales[source.stream.input, split]) for source in sampled]
             samples = sum(source.count for source in sources)
             if split == TRAIN and samples:
                 samples = sum(plan.train_quotas(job.recipe, sources, prepared.mix))
@@ -48,12 +48,12 @@ def estimate(prepared: Prepared) -> dict[str, Any]:
             sampled = [source for source in packed if source.stream.split == origin]
             splits[name] = _split(job, name, origin, sampled, min(count, splits[origin]["samples"]))
 
-    spooled = sum(receipt.spooled * scales[parts[number].origin.input] for number, receipt in receipts)
+    spooled = sum(stream.stored_bytes * scales[stream.input, stream.split] for stream in spool.streams)
     return {
         "estimate": True,
         "sampled_bytes": sum(receipt.stored for _, receipt in receipts),
-        "documents": round(sum(stream.documents * scales[stream.input] for stream in spool.streams)),
-        "tokens": round(sum(stream.tokens * scales[stream.input] for stream in spool.streams)),
+        "documents": round(sum(stream.documents * scales[stream.input, stream.split] for stream in spool.streams)),
+        "tokens": round(sum(stream.tokens * scales[stream.input, stream.split] for stream in spool.streams)),
         "shards": sum(split["shards"] for split in splits.values()),
         "output_bytes": sum(split["bytes"] for split in splits.values()),
         "work_bytes": round(work_bytes(job, spooled, splits.get(TRAIN, {}).get("tokens", 0))),
@@ -61,31 +61,32 @@ def estimate(prepared: Prepared) -> dict[str, Any]:
     }
 
 
-def _sample(job: Job, parts: list[Part]) -> tuple[list[tuple[int, BlockReceipt]], dict[int, float]]:
+def _sample(job: Job, parts: list[Part]) -> tuple[list[tuple[int, BlockReceipt]], dict[tuple[int, str], float]]:
+    """The receipts with their parts' numbers, and for each input and split how many times more there is."""
     receipts, scales = [], {}
     for number in {part.origin.input for part in parts}:
         own = [at for at, part in enumerate(parts) if part.origin.input == number]
         chosen = own[:: -(-len(own) // _SAMPLED_PARTS)]
-        whole, stored, documents = chosen == own, 0, 0
+        whole, stored, documents = chosen == own, 0, Counter[str]()
         for at in chosen:
             blocks = blocks_of(job, parts[at])
             for block in islice(blocks, _SAMPLED_PARTS // len(chosen)):
                 (receipt,) = encode.encode_block(block, job)
                 receipts.append((at, receipt))
                 stored += receipt.stored
-                documents += sum(section.documents for section in receipt.sections.values())
+                documents.update({split: section.documents for split, section in receipt.sections.items()})
             whole = whole and next(blocks, None) is None
-        scales[number] = 1.0 if whole else _scale(job, [parts[at] for at in own], stored, documents)
+        for split in documents:
+            scales[number, split] = 1 if whole else _scale(job, [parts[at] for at in own], stored, documents, split)
     return receipts, scales
 
 
-def _scale(job: Job, parts: list[Part], stored: int, documents: int) -> float:
-    scales = []
+def _scale(job: Job, parts: list[Part], stored: int, documents: Counter[str], split: str) -> float:
+    limits = limits_of(job.recipe, parts[0].origin.split)
+    counts = {"": documents.total(), split: documents[split]}
+    scales = [limits[name] / max(count, 1) for name, count in counts.items() if name in limits]
     if stored and all(source.size is not None for part in parts for source in part.sources):
         scales.append(sum(part.size for part in parts) / stored)
-    split, limits = parts[0].origin.split, job.recipe.limit
-    if limit := limits.get(split or "", limits.get("")):
-        scales.append(limit / max(documents, 1))
     if not scales:
         raise UsageError(f"--dry-run cannot tell how large {parts[0].sources[0].name} is. Add --limit N.")
     return min(scales)

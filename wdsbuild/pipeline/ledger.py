@@ -45,6 +45,11 @@ def check_plan(prepared: Prepared, spool: Spool, plans: Sequence[SplitPlan], pro
         for reason, count in spool.losses[plan.name].documents.items():
             if reason in ("too_long", "nothing_to_train") and count > _NOTABLE_LOSS * tally.read:
                 progress.warn(f"{count:,} {plan.name} examples were dropped as {reason}. Is --seq-len large enough?")
+    for entry, quota in zip(prepared.mix, main.order.quotas):
+        if not quota:
+            progress.warn(f"The weight of {entry.name} is too small to give it a single sample.")
+    if recipe.max_tokens and main.count < recipe.max_tokens // recipe.seq_len:
+        progress.warn(f"There are only {main.count * recipe.seq_len:,} train tokens, fewer than --max-tokens.")
     if tally.problems:
         bad = f"{tally.skipped.get('bad_record', 0):,} bad records and {tally.bad_files:,} bad files"
         progress.warn(f"Went on past {bad}. The manifest lists them. The first: {tally.problems[0]}")
@@ -101,7 +106,9 @@ def draw_up(
             for entry, source, quota in zip(prepared.mix, plan.order.sources, plan.order.quotas):
                 share = usage[source.stream.input] / usage.total()
                 epochs = quota / source.count
-                sources.append(MixedSource(entry.name, entry.weight / weights, share, quota, source.count, epochs))
+                sources.append(
+                    MixedSource(_for_manifest(entry.name), entry.weight / weights, share, quota, source.count, epochs)
+                )
 
     totals = _totals(prepared, spool, splits)
     counts_agree = all(sum(shard.samples for shard in split.shards) == split.samples for split in splits.values())
@@ -122,6 +129,8 @@ def _split(spool: Spool, plan: SplitPlan, receipts: list[ShardReceipt], usage: U
     if plan.origin != plan.name:
         ledger.made = ledger.written - ledger.padding
         return Split(plan.count, plan.layout, block_samples, ledger, None, shards, plan.origin)
+    if usage.total() != ledger.written - ledger.padding:
+        raise RuntimeError(f"{plan.name} did not get the tokens that its sources gave. Please report this fault.")
     dropped = Counter(spool.losses[plan.name].tokens)
     for source, quota in zip(plan.order.sources, plan.order.quotas):
         if quota < source.count:
@@ -170,12 +179,13 @@ def _for_manifest(text: str) -> str:
 def _recipe(prepared: Prepared) -> dict[str, Any]:
     readings = [asdict(entry.reading) for entry in prepared.settings.inputs]
     recipe = asdict(prepared.job.recipe)
+    recipe |= {name: _for_manifest(recipe[name]) for name in ("tokenizer", "chat_template") if recipe[name]}
     return recipe | (readings[0] if all(reading == readings[0] for reading in readings) else {"reading": readings})
 
 
 def _tokenizer_info(name: str, tokenizer: Tokenizer) -> TokenizerInfo:
     return TokenizerInfo(
-        name=name,
+        name=_for_manifest(name),
         fingerprint=tokenizer.fingerprint,
         engine=tokenizer._engine,
         vocab_size=tokenizer.vocab_size,

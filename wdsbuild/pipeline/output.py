@@ -5,16 +5,18 @@ import fcntl
 import os
 import time
 from contextlib import suppress
+from functools import partial
 from typing import Self
 
 import msgspec
 
 from wdsbuild import storage
-from wdsbuild.errors import Error, InputError, StorageError, UsageError, listing
+from wdsbuild.errors import DamagedError, Error, InputError, StorageError, UsageError, listing
 from wdsbuild.options.fields import Runtime
 from wdsbuild.pipeline.claim import Claim, changes, confirm, holds
 from wdsbuild.pipeline.progress import Progress
 from wdsbuild.pipeline.work import digest
+from wdsbuild.pipeline.write import is_present
 from wdsbuild.shards import manifest as manifests
 from wdsbuild.shards import sidecars
 from wdsbuild.shards.manifest import CARD, CLAIM, INDEX_FOLDER, MANIFEST, RUN, TOKENIZER_FOLDER, Manifest, pretty
@@ -84,11 +86,17 @@ class Output:
         """The manifest, if this very build is already here and none of its files is missing."""
         if not self._finished or self._runtime.overwrite:
             return None
-        manifest = manifests.load(self.url)
-        if missing := self._missing(manifest):
-            self._progress.warn(f"Building again, as these are missing or have the wrong size: {listing(missing, 5)}.")
+        try:
+            manifest = manifests.load(self.url)
+            missing = self._missing(manifest)
+        except DamagedError:
+            missing = [MANIFEST]
+        if missing:
+            self._progress.warn(f"Building again, as these are missing or damaged: {listing(missing, 5)}.")
             return None
-        self._write_indexes(manifest)
+        self._progress.say(f"{self.url} is up to date. Its shards have their sizes; `wdsbuild verify` reads them.")
+        if rewritten := self._write_indexes(manifest):
+            self._progress.say(f"{listing(rewritten)} now point to {self._runtime.url_prefix or self.url}.")
         self._remove_work()
         return manifest
 
@@ -164,16 +172,19 @@ class Output:
         return files
 
     def _missing(self, manifest: Manifest) -> list[str]:
+        """The files that are not there, or that are wrong in a way that shows without reading the shards."""
         shards = [shard for split in manifest.splits.values() for shard in split.shards]
-        entries = storage.map_reads(self.url, storage.stat, [self._at(shard.name) for shard in shards])
-        wrong = {shard.name for shard, entry in zip(shards, entries) if entry is None or entry.size != shard.bytes}
+        present = storage.map_reads(self.url, partial(is_present, self.url), shards)
         copies = {f"{TOKENIZER_FOLDER}/{name}" for name in (manifest.tokenizer.files if manifest.tokenizer else ())}
-        return sorted(wrong | (_shard_files(manifest) | copies) - self._names())
+        return [*(shard.name for shard, there in zip(shards, present) if not there), *sorted(copies - self._names())]
 
-    def _write_indexes(self, manifest: Manifest) -> None:
-        for name, data in sidecars.indexes(manifest, self._runtime.url_prefix or self.url):
-            if storage.read_if_there(self._at(name)) != data:
-                storage.write(self._at(name), data)
+    def _write_indexes(self, manifest: Manifest) -> list[str]:
+        """Returns the names of those that had to be written."""
+        indexes = dict(sidecars.indexes(manifest, self._runtime.url_prefix or self.url))
+        stale = [name for name, data in indexes.items() if storage.read_if_there(self._at(name)) != data]
+        for name in stale:
+            storage.write(self._at(name), indexes[name])
+        return stale
 
     def _remove_work(self) -> None:
         for url in {work_url(self.url, self._runtime.work_dir), work_url(self.url, None)}:
@@ -193,6 +204,9 @@ class Output:
             will_differ = isinstance(error, InputError | UsageError) or not claim.repeatable
             if will_differ and self._matching(claim, self._names()) == [CLAIM]:
                 storage.remove(self._at(CLAIM))
+        work = work_url(self.url, self._runtime.work_dir)
+        if claim is not None and storage.is_local(work) and storage.children(work):
+            self._progress.say(f"The work so far is kept in {work}. A build that finishes here removes it.")
         if self._made_folder:
             for folder in (work_url(self.url, None), self.url):
                 with suppress(OSError):

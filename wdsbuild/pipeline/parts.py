@@ -65,8 +65,12 @@ class Block:
     chunks: list[Chunk | Parsed]
 
 
-def is_limited(recipe: Recipe, split: str | None) -> bool:
-    return bool(recipe.limit) if split is None else bool({"", split} & recipe.limit.keys())
+def limits_of(recipe: Recipe, split: str | None) -> dict[str, int]:
+    """The limits on an input whose documents go to `split`, or are routed. "" is the limit on them all."""
+    if split is None:
+        return recipe.limit
+    binding = [split] if split in recipe.limit and not recipe.debug else ["", split]
+    return {name: limit for name, limit in recipe.limit.items() if name in binding}
 
 
 def group_sources(sources: list[Source]) -> Iterator[list[Source]]:
@@ -116,9 +120,7 @@ def _up_to_limits(job: Job, origin: Origin, chunks: Iterator[Chunk]) -> Iterator
     recipe = job.recipe
     routed = [TRAIN, VALIDATION] if recipe.validation_frac else [TRAIN]
     splits = [origin.split] if origin.split else routed
-    limits = dict(recipe.limit)
-    if origin.split in limits and not recipe.debug:
-        limits.pop("", None)
+    limits = limits_of(recipe, origin.split)
     taken: Counter[str] = Counter()
 
     def full(name: str) -> bool:

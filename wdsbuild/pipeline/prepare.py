@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from wdsbuild import storage
-from wdsbuild.errors import UsageError, listing
+from wdsbuild.errors import UsageError, listing, redact
 from wdsbuild.inputs.documents import TextPicker
 from wdsbuild.inputs.formats import peek
 from wdsbuild.inputs.picking import Picker
@@ -17,8 +17,8 @@ from wdsbuild.pipeline.claim import UNREPEATABLE, Claim, InputClaim, shard_endin
 from wdsbuild.pipeline.documents import RawPicker, text_of
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.output import work_url
-from wdsbuild.pipeline.parts import Origin, Part, group_sources, is_limited
-from wdsbuild.pipeline.plan import Weighted
+from wdsbuild.pipeline.parts import Origin, Part, group_sources, limits_of
+from wdsbuild.pipeline.plan import Weighted, even_shard_bytes
 from wdsbuild.pipeline.progress import Progress
 from wdsbuild.pipeline.work import Work, digest
 from wdsbuild.shards import sidecars
@@ -42,7 +42,7 @@ class Prepared:
     @property
     def mix(self) -> list[Weighted]:
         return [
-            Weighted(storage.hostless(entry.name or _describe(entry, sources)), entry.weight)
+            Weighted(entry.name or _describe(entry, sources), entry.weight)
             for entry, sources in zip(self.settings.inputs, self.sources)
             if entry.weight is not None
         ]
@@ -69,10 +69,11 @@ class Prepared:
         claim, parts = self.claim, []
         recipe = digest(__version__, claim.recipe, claim.tokenizer, claim.template, claim.engine)
         for number, (entry, sources) in enumerate(zip(self.settings.inputs, self.sources)):
-            origin, limited = Origin(number, entry.split, entry.reading), is_limited(self.job.recipe, entry.split)
+            origin, limited = Origin(number, entry.split, entry.reading), bool(limits_of(self.job.recipe, entry.split))
             files = iter(claim.inputs[number].files)
             for group in [sources] if limited else group_sources(sources):
-                key = digest(recipe, origin, [next(files) for _ in group])
+                # With the URLs, since two files may agree in name, size and stamp.
+                key = digest(recipe, origin, [(source.url, next(files)) for source in group])
                 parts.append(Part(key, origin, group, limited))
         return parts
 
@@ -86,7 +87,7 @@ def prepare(settings: Settings, progress: Progress) -> Prepared:
     found = [find_sources(entry.paths, exclude=(out, work.url)) for entry in settings.inputs]
     sources, passed_over = [own for own, _ in found], [name for _, names in found for name in names]
     if passed_over:
-        progress.say(f"Passed over, as they are not data: {listing(passed_over, 5)}.")
+        progress.say(f"Passed over: {listing(passed_over, 5)}.")
 
     tokenizer = None
     if not recipe.stores_text:
@@ -107,6 +108,13 @@ def prepare(settings: Settings, progress: Progress) -> Prepared:
             first_texts += [text_of(document) for document in documents]
 
     job = Job(out, work, recipe, runtime, tokenizer, pickers)
+    layout = job.layout(settings.splits[0])
+    if recipe.max_size and recipe.max_size < (least := even_shard_bytes(layout, layout.length or 1, 1)(1)):
+        raise UsageError(
+            f"--max-size {recipe.max_size:,} is under one sample's {least:,} bytes. Give a unit, as in 500MB."
+        )
+    if runtime.url_prefix and redact(runtime.url_prefix) != runtime.url_prefix:
+        progress.warn("The index files get --url-prefix without its password or query, which may be credentials.")
     claim = _claim(settings, tokenizer, examples.fingerprint if examples else None, sources)
     return Prepared(settings, job, claim, sources, passed_over, first_texts)
 
@@ -140,7 +148,13 @@ def _claim(settings: Settings, tokenizer: Tokenizer | None, template: str | None
 
 
 def _identity(source: Source) -> tuple[str, int | None, str]:
-    stamp = UNREPEATABLE + os.urandom(8).hex() if source.stamp is None else source.stamp
+    stamp = source.stamp
+    if stamp is not None and source.url and not storage.is_local(source.url):
+        # A server's stamp says little: it may be only a time, or missing.
+        evidence = stamp or (source.size is not None and next(storage.stream(source.url), b"empty"))
+        stamp = digest(redact(source.url), evidence) if evidence else None
+    if stamp is None:
+        stamp = UNREPEATABLE + os.urandom(8).hex()
     name = storage.basename(source.url) if source.url else source.name
     return name.encode(errors="backslashreplace").decode(), source.size, stamp
 

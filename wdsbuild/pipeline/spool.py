@@ -54,6 +54,10 @@ class Stream:
     def tokens(self) -> int:
         return int(self.sections["tokens"].sum())
 
+    @property
+    def stored_bytes(self) -> int:
+        return self.tokens * (np.dtype(self.dtype).itemsize + self.masked) + self.documents * (8 + 16)
+
     def recounted(self, sections: Array, **changes: Any) -> "Stream":
         """This stream with other counts, and the starts that follow from them."""
         sections["first_document"] = offsets_of(sections["documents"])[:-1]

@@ -72,15 +72,20 @@ class _ShardTask:
         return ShardReceipt(shard, written, written - real, trained, usage, time.perf_counter() - began)
 
 
-def _is_whole(out: str, shard: Shard) -> bool:
-    url = storage.join(out, shard.name)
-    entry = storage.stat(url)
+def is_present(out: str, shard: Shard) -> bool:
+    """Whether a shard has its size, and its index is right."""
+    entry = storage.stat(storage.join(out, shard.name))
     index = storage.read_if_there(storage.join(out, index_name(shard.name))) or b""
-    if entry is None or entry.size != shard.bytes or xxhash.xxh3_64_hexdigest(index) != shard.index_xxh3:
+    return entry is not None and entry.size == shard.bytes and xxhash.xxh3_64_hexdigest(index) == shard.index_xxh3
+
+
+def _is_whole(out: str, shard: Shard) -> bool:
+    """On a local disk, a power cut may have torn a shard that was not yet synced."""
+    if not is_present(out, shard):
         return False
-    if not storage.is_local(url):
+    if not storage.is_local(out):
         return True
-    with storage.open_seekable(url, entry.size) as file:
+    with storage.open_seekable(storage.join(out, shard.name), shard.bytes) as file:
         return hashlib.file_digest(file, "sha256").hexdigest() == shard.sha256
 
 

@@ -28,6 +28,11 @@ class Layout(msgspec.Struct, frozen=True):
     masks: bool = False
     """Whether samples also hold segment ids and a loss mask."""
 
+    def __post_init__(self) -> None:
+        known = self.format in (*ID_FORMATS, "txt", "json") and self.dtype in ("uint8", "uint16", "uint32")
+        if not known or not (self.length is None or 0 <= self.length < 2**31):
+            raise ValueError(f"there is no such layout as {self}")
+
     @property
     def unit(self) -> Literal["tokens", "characters", "bytes"]:
         if self.format in ID_FORMATS:

@@ -109,6 +109,12 @@ class Manifest(msgspec.Struct):
     splits: dict[str, Split]
     sources: list[MixedSource] = []
 
+    def __post_init__(self) -> None:
+        if not self.splits or {"seq_len", "pack", "concat_text", "format", "compression"} - self.recipe.keys():
+            raise ValueError("it lacks its splits, or a part of its recipe")
+        if self.tokenizer is None and any(split.layout.unit == "tokens" for split in self.splits.values()):
+            raise ValueError("it lacks its tokenizer")
+
 
 class _Version(msgspec.Struct):
     format_version: int
@@ -155,4 +161,6 @@ def _why_missing(folder: str) -> str:
         begun = False
     if begun:
         return f"The build in {folder} is unfinished. Wait for it, or run its command again to resume it."
+    if storage.is_local(folder) and storage.stat(folder) is None:
+        return f"There is no folder {folder}. Give the one that was the build's --out."
     return f"{folder} has no {MANIFEST}, so it is no finished dataset. Give the folder that was the build's --out."

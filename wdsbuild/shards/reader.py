@@ -105,7 +105,9 @@ class SplitReader:
         return self.decode(block, self.fetch(block))
 
     def damaged(self, shard: int, fault: str) -> DamagedError:
-        return DamagedError(f"{self.shard_url(shard)} is damaged: {fault}. Copy or build the dataset again.")
+        error = DamagedError(f"{self.shard_url(shard)} is damaged: {fault}. Copy it again, or build with --overwrite.")
+        error.fault = fault
+        return error
 
     def _index(self, shard: int) -> Array:
         if shard not in self._indexes:

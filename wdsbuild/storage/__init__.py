@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager
 from typing import TypeVar
 from urllib.parse import quote, unquote, urlsplit
 
-from wdsbuild.errors import NotFoundError, redact
+from wdsbuild.errors import NotFoundError, UsageError, redact
 from wdsbuild.storage.base import Bytes, Entry, Sink, Store
 from wdsbuild.storage.local import LocalStore
 
@@ -19,6 +19,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _REMOTE_READERS = 8
+_MISTYPED = re.compile(r"(s3a?|gs|https?):(/(?!/)|//(/|$)|$)", re.IGNORECASE)
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]+)://", re.IGNORECASE)
 
 
@@ -40,6 +41,8 @@ def absolute(url: str | os.PathLike[str]) -> str:
     url = os.fspath(url)
     if scheme(url) == "file":
         url = unquote(url[len("file://") :])
+    if _MISTYPED.match(url):
+        raise UsageError(f"{url} is not a whole URL. Write it as s3://BUCKET/PATH or https://HOST/PATH.")
     if is_local(url):
         return os.path.abspath(os.path.expanduser(url))
     return url if is_http(url) else url.rstrip("/")

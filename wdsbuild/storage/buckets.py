@@ -3,6 +3,8 @@
 import errno
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
+from glob import has_magic
 from typing import Any, TypeVar
 
 import fsspec
@@ -95,8 +97,12 @@ class BucketStore(Store):
 
     def remove(self, url: str) -> None:
         with suppress(NotFoundError):
-            if paths := _call(url, lambda: self._fs.find(url)):
-                _call(url, lambda: self._fs.rm(paths))
+            paths = _call(url, lambda: self._fs.find(url))
+            # `rm` is fast, but takes a key with * ? or [ for a pattern, and would remove what that matches.
+            if plain := [path for path in paths if not has_magic(path)]:
+                _call(url, lambda: self._fs.rm(plain))
+            for path in filter(has_magic, paths):
+                _call(url, partial(self._fs.rm_file, path))
 
     def walk(self, url: str) -> Iterator[Entry]:
         found = _call(url, lambda: self._fs.find(url, detail=True))

@@ -89,6 +89,10 @@ def _download(url: str, start: int = 0, stop: int | None = None) -> Iterator[byt
                 version = _version(reply)
                 if stop is not None and reply.status_code == 200:
                     raise _NoRanges(version)
+                if reply.status_code == 206 and not reply.headers.get("Content-Range", "").startswith(
+                    f"bytes {position}-"
+                ):
+                    raise StorageError(f"{url}: the server sent another range than was asked for. Download the file.")
                 unwanted = position if reply.status_code == 200 else 0
                 while data := reply.raw.read1(PIECE_BYTES, decode_content=False):
                     data, unwanted = data[unwanted:], max(unwanted - len(data), 0)

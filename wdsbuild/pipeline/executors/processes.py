@@ -52,6 +52,13 @@ class Processes(Executor):
         for worker in self._started:
             worker.reap()
 
+    def _start_worker(self) -> "_Worker":
+        try:
+            self._started.append(_Worker(self.job, fork=self._began_alone and threading.active_count() == 1))
+        except OSError as error:
+            raise Error(f"Cannot start worker {len(self._started) + 1}: {error.strerror}. Lower --workers.") from None
+        return self._started[-1]
+
     def run(self, tasks: Iterable[Task[Result]]) -> Iterator[tuple[int, Result]]:
         idle = list(self._started)
         busy: dict[Connection, tuple[_Worker, int]] = {}
@@ -61,8 +68,7 @@ class Processes(Executor):
         # Workers come first: each turn hands out a task, else hears from them, and only then passes a result on.
         while upcoming or busy or results:
             if upcoming and not idle and len(self._started) < self.workers:
-                self._started.append(_Worker(self.job, fork=self._began_alone and threading.active_count() == 1))
-                idle.append(self._started[-1])
+                idle.append(self._start_worker())
             if upcoming and idle:
                 worker = idle.pop()
                 worker.send(upcoming[1])
