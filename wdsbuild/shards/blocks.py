@@ -20,7 +20,7 @@ from wdsbuild.storage.base import Bytes, Sink
 INDEX_ENTRY = np.dtype([("end", "<u8"), ("checksum", "<u8")])
 
 _GZIP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"
-_LEVEL = 2
+_LEVEL = 1  # On token ids, level 2 is slower and saves under 1%; level 0 is no faster.
 _INFLATE_ERROR = cast(type[Exception], isal_zlib.error)  # Its stub declares an instance.
 
 
