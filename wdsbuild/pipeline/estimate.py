@@ -126,7 +126,7 @@ def work_bytes(job: Job, spooled: float, train_tokens: float) -> float:
     """The spool, and for a shuffle a copy of the train samples for each pass of the exchange."""
     if not job.recipe.shuffle:
         return spooled
-    copy = train_tokens * sum(member.dtype.itemsize for member in job.layout(TRAIN).members)
+    copy = train_tokens * job.layout(TRAIN).token_bytes
     passes, runs = 1, copy / job.task_bytes
     while runs > exchange.fan_in(job.task_bytes):
         passes, runs = passes + 1, runs / exchange.fan_in(job.task_bytes)

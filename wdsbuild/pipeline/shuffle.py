@@ -54,8 +54,7 @@ class Shuffled:
 
 def geometry(job: Job, plan: SplitPlan) -> tuple[int, Array]:
     """The samples in a scatter task, and the buckets' cuts. No bucket reaches into two shards."""
-    token_bytes = sum(member.dtype.itemsize for member in plan.layout.members)
-    sample_bytes = plan.typical_length * token_bytes + _BOOKKEEPING_BYTES
+    sample_bytes = plan.typical_length * plan.layout.token_bytes + _BOOKKEEPING_BYTES
     step = max(1, exchange.task_size(job, plan.count * sample_bytes) // sample_bytes)
     cuts = [
         start + (stop - start) * way // ways

@@ -43,6 +43,11 @@ class Layout(msgspec.Struct, frozen=True):
     def members(self) -> tuple[Member, ...]:
         return _members(self)
 
+    @property
+    def token_bytes(self) -> int:
+        """The memory that one token takes, with its masks."""
+        return sum(member.dtype.itemsize for member in self.members)
+
     def sample_bytes(self, lengths: Array) -> Array:
         """The room that samples of these lengths take in a tar, at most."""
         sizes = [RECORD + -(-member.most_bytes(lengths) // RECORD) * RECORD for member in self.members]
