@@ -150,7 +150,9 @@ def command_for(name, files, tokenizer, workers, scratch):
     out = scratch / "out"
     if name in CHECKS:
         subprocess.run(command_for(CHECKS[name], files, tokenizer, workers, scratch), check=True, capture_output=True)
-        return [sys.executable, "-m", "wdsbuild", "verify", out.rename(scratch / name)]
+        moved = out.rename(scratch / name)
+        subprocess.run([sys.executable, "-m", "wdsbuild", "index", moved], check=True, capture_output=True)
+        return [sys.executable, "-m", "wdsbuild", "verify", moved]
     flags = ["--decontaminate", inputs.benchmark_of(files, scratch)] if "curated" in name else []
     if name.endswith("near-copies"):
         files = inputs.near_copies(scratch)

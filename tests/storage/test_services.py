@@ -217,7 +217,7 @@ def compress_in_place(files):
 def test_content_encoding_on_side_files_shards_and_inputs(tmp_path, bucket, s3):
     documents = texts(100)
     folder = tmp_path / "site"
-    build(iter(documents), folder)
+    build(iter(documents), folder, url_prefix=bucket)
     save(folder / "a.jsonl", documents)
     save(folder / "a.jsonl.gz", documents)
     compress_in_place(file for file in folder.rglob("*.*") if not file.name.endswith(".tar.gz"))

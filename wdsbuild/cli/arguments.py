@@ -36,7 +36,26 @@ def _whole(text: str) -> int:
         raise argparse.ArgumentTypeError(f"takes {expected}") from None
 
 
+class _StoreOne(argparse.Action):
+    """Stores a flag's value, and refuses a second one that differs."""
+
+    was_given = False
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, value: object, flag: str | None = None
+    ) -> None:
+        if flag and self.was_given and (earlier := getattr(namespace, self.dest)) != value:
+            raise UsageError(f"{flag} takes one value, but was given {earlier!r} and {value!r}. Pass {flag} once.")
+        self.was_given = True
+        setattr(namespace, self.dest, value)
+
+
 class _RaisingParser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        for name in (None, "store"):
+            self.register("action", name, _StoreOne)
+
     def error(self, message: str) -> NoReturn:
         full_help = "--help" if self.add_help else "--help-all"
         raise UsageError(f"{message[:1].upper()}{message[1:]}. See `{self.prog} {full_help}`.")
@@ -66,6 +85,10 @@ def parse(arguments: list[str]) -> tuple[Any, dict[str, Any]]:
         close = difflib.get_close_matches(unknown[0].partition("=")[0], flags, 1)
         parser.error(f"unknown argument {unknown[0]}" + (f" (did you mean {close[0]}?)" if close else ""))
     options = vars(parsed)
+    for name in options:
+        flag, opposite = flag_of(name), flag_of(f"no_{name}")
+        if flag in arguments and opposite in arguments:
+            raise UsageError(f"{flag} and {opposite} contradict each other. Pass one of them.")
     return options.pop("run"), options
 
 
@@ -86,8 +109,9 @@ def _parsers() -> dict[str, argparse.ArgumentParser]:
             name, help=help, description=f"{help.capitalize()}.", allow_abbrev=False, **settings
         )
         parser.set_defaults(run=run)
-        if name in ("inspect", "verify", "trace", "report"):
-            what = "a dataset's folder or URL" if name == "trace" else "the folder or URL of a dataset or a store"
+        if name in ("inspect", "verify", "index", "trace", "report"):
+            takes_store = name not in ("index", "trace")
+            what = "the folder or URL of a dataset or a store" if takes_store else "a dataset's folder or URL"
             _completes_paths(parser.add_argument("dataset", metavar="DIR", help=what))
         return parser
 
@@ -101,6 +125,10 @@ def _parsers() -> dict[str, argparse.ArgumentParser]:
     inspect.add_argument("--start", type=_whole, default=0, metavar="N", help="the first sample (default: 0)")
     inspect.add_argument("--samples", type=_whole, default=2, metavar="N", help="how many (default: 2)")
     verify = command("verify", commands.run_verify, "check every checksum, count, shape and id")
+    index = command("index", commands.run_index, "write the lists of shards for where a dataset lies")
+    index.add_argument(
+        "--url-prefix", type=values.path, metavar="URL", help="where the trainer sees the folder (default: DIR)"
+    )
     trace = command("trace", commands.run_trace, "show where a sample came from, or what became of a record")
     _add_trace_options(trace)
     for parser in (build, tokenize, inspect, verify, trace):

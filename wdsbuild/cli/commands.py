@@ -5,7 +5,7 @@ import re
 import signal
 from typing import Any
 
-from wdsbuild.errors import UsageError, printable, redact
+from wdsbuild.errors import UsageError, listing, printable, redact
 from wdsbuild.options.fields import TRAIN
 from wdsbuild.terminal import show
 
@@ -72,6 +72,13 @@ def run_verify(dataset: str, as_json: bool) -> None:
         if "sections" in report:
             counts = f"{_counted(report['sections'], 'section')}, {_counted(report['documents'], 'document')}"
         show(f"{printable(report['url'])} is whole: {counts}.")
+
+
+def run_index(dataset: str, url_prefix: str | None) -> None:
+    from wdsbuild.dataset import lists
+
+    written = lists.index(dataset, url_prefix)
+    show(printable(f"Wrote {listing(written)}." if written else f"The lists of {redact(dataset)} are up to date."))
 
 
 def _counted(number: int, noun: str) -> str:

@@ -61,6 +61,8 @@ class StoredSplit:
     layout: Layout
     block_samples: int
     shards: Sequence[Shard]
+    dataset_hash: str = ""
+    """Of the shards of all the dataset's splits. It names the caches of readers that go by paths alone."""
 
     @cached_property
     def first_samples(self) -> Array:
@@ -161,11 +163,11 @@ class Container(ABC):
         """Write the shard's files. They need not be synced. If `samples` raises, none may appear."""
 
     def side_files(self, split: StoredSplit) -> dict[str, bytes]:
-        """Lists of a split's shards, which a user may edit. `split.url` is where the shards are served from."""
+        """Lists of a split's shards. `split.url` is where the trainer sees the folder."""
         return {}
 
     def index_files(self, splits: Sequence[StoredSplit]) -> dict[str, bytes]:
-        """The files without which readers cannot open the shards. They hold no URL, and `verify` checks them."""
+        """The files without which readers cannot open the shards. They hold no URL."""
         return {}
 
     def loading_lines(self, split: StoredSplit) -> list[str]:

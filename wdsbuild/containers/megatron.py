@@ -61,7 +61,7 @@ class Megatron(Container):
         return [re.escape(stem) + r"\d{6,}"]  # GPTDataset writes PREFIX/cache/.
 
     def location_warnings(self, location: str) -> Iterator[str]:
-        remedy = "The same command with --url-prefix FOLDER rewrites only the .blend files."
+        remedy = "Then run `wdsbuild index` on the new path, which rewrites the .blend files."
         if not _is_readable(location):
             yield f"Megatron reads only local folders, s3:// and msc://, so copy {location} to one of those. {remedy}"
         elif re.search(r"\s", location):
@@ -98,7 +98,7 @@ class Megatron(Container):
         """Several shards always get weights, since without them Megatron stops after one epoch."""
         prefixes = [storage.join(split.url, _prefix(shard.name)) for shard in split.shards]
         size = sum(shard.bytes for shard in split.shards)
-        weights = [shard.weight or shard.bytes / size for shard in split.shards]
+        weights = [shard.weight or shard.bytes / max(size, 1) for shard in split.shards]
         weighted = [f"{weight:.12g} {prefix}" for weight, prefix in zip(weights, prefixes)]
         lines = weighted if len(prefixes) > 1 else prefixes
         return {_blend_name(split.name): "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")}

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Protocol
 
 from wdsbuild import storage
-from wdsbuild.dataset import card
+from wdsbuild.dataset import card, lists
 from wdsbuild.dataset import manifest as manifests
 from wdsbuild.dataset.claim import DATASET, Claim, changes, holds, read_claim
 from wdsbuild.dataset.lock import locked
@@ -253,8 +253,8 @@ class Output:
             self._progress.warn(f"Building again, as these are missing or damaged: {listing(missing, 5)}.")
             return None
         self._progress.say(f"{self.url} is up to date. Its shards have their sizes; `wdsbuild verify` reads them.")
-        if rewritten := self._write_indexes(self.url, manifest):
-            self._progress.say(f"Wrote {listing(rewritten)} again, for {self._runtime.url_prefix or self.url}.")
+        if rewritten := lists.write(self.url, manifest, self.url, self._runtime.url_prefix):
+            self._progress.say(f"Wrote {listing(rewritten)} again, for {redact(self._runtime.url_prefix or self.url)}.")
         self._remove_work_or_warn()
         return manifest
 
@@ -281,10 +281,10 @@ class Output:
         manifest = written.manifest
         for name, data in self._request.copies.items():
             storage.write(storage.join(folder, name), data)
-        self._write_indexes(folder, manifest)
         self._write_card(folder, manifest)
         storage.write(storage.join(folder, provenance.INDEX), provenance.encode(written.provenance_index))
         storage.write(storage.join(folder, RUN), pretty(written.run))
+        lists.write(folder, manifest, self.url, self._runtime.url_prefix)
         if missing := _missing(folder, manifest):
             raise StorageError(f"{folder}: {listing(missing, 5)} changed during the build. Run it again.")
         for name in set(self.claim.folders).intersection(storage.children(folder)):
@@ -293,19 +293,6 @@ class Output:
         storage.write(storage.join(folder, MANIFEST), pretty(manifest))
         storage.sync(folder)
         return manifest
-
-    def _write_indexes(self, folder: str, manifest: Manifest) -> list[str]:
-        """Returns the names of those that had to be written."""
-        written = []
-        location = redact(self._runtime.url_prefix or self.url)
-        files = manifest.index_files()
-        for split in manifest.splits:
-            files |= manifest.container.side_files(manifest.stored_split(split, location))
-        for name, data in files.items():
-            if storage.read_if_there(storage.join(folder, name)) != data:
-                storage.write(storage.join(folder, name), data)
-                written.append(name)
-        return written
 
     def _write_card(self, folder: str, manifest: Manifest) -> None:
         present = storage.read_if_there(self._at(CARD))

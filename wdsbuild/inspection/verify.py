@@ -4,6 +4,7 @@ import hashlib
 import os
 import posixpath
 import re
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -14,6 +15,7 @@ import numpy as np
 from wdsbuild import storage
 from wdsbuild.containers.base import StoredSplit
 from wdsbuild.containers.layout import Layout
+from wdsbuild.dataset import lists
 from wdsbuild.dataset.manifest import MANIFEST, TOKENIZER_FOLDER, Manifest, TokenizerInfo
 from wdsbuild.dataset.opened import OpenDataset
 from wdsbuild.dataset.provenance import index as provenance
@@ -51,7 +53,7 @@ class Findings(TypedDict):
 
 
 def verify(url: Location) -> Findings:
-    """Check every checksum, count, shape and id. Returns what was checked, or raises an Error naming each bad file.
+    """Check every checksum, count, id and list. Returns what was checked, or raises an Error naming each bad file.
 
     Args:
         url: the folder or URL of a dataset, or of a token store.
@@ -69,6 +71,11 @@ def verify(url: Location) -> Findings:
 def raise_if_damaged(findings: Findings) -> None:
     if not findings["ok"]:
         lines = "".join(f"\n  {problem['file']}: {problem['problem']}" for problem in findings["problems"])
+        if all(problem["problem"].endswith(lists.REMEDY) for problem in findings["problems"]):
+            raise DamagedError(
+                f"The shards of {findings['url']} are whole, but its lists of them are wrong. Run `wdsbuild index "
+                f"{shlex.quote(findings['url'])}`, with --url-prefix if the trainer sees the folder elsewhere.{lines}"
+            )
         remake = "tokenize it with --fresh" if "sections" in findings else "build it with --overwrite"
         raise DamagedError(f"{findings['url']} is damaged. Copy it again, or {remake}.{lines}")
 
@@ -136,14 +143,12 @@ def _split_problems(executor: Executor, dataset: OpenDataset, name: str) -> list
 
 
 def _side_problems(folder: str, manifest: Manifest) -> Iterator[tuple[str, str]]:
-    """Each file and fault outside the listed shards: in the ledger, the tokenizer, the provenance, and stray shards."""
+    """Each file and fault outside the listed shards: in the ledger, provenance, lists, tokenizer and stray shards."""
     ledgers = [manifest.ledger.tokens, *(split.tokens for split in manifest.splits.values())]
     if not (manifest.ledger.documents.balances and all(ledger.balances for ledger in ledgers)):
         yield MANIFEST, "its ledger does not balance"
     yield from provenance.problems(folder, manifest, thorough=True)
-    for name, expected_data in manifest.index_files().items():
-        if (data := storage.read_if_there(storage.join(folder, name))) != expected_data:
-            yield name, "it is missing" if data is None else "it does not list the manifest's shards"
+    yield from lists.problems(folder, manifest)
     tokenizer_files = manifest.tokenizer.files if manifest.tokenizer else {}
     for name, expected in tokenizer_files.items():
         data = storage.read_if_there(storage.join(folder, f"{TOKENIZER_FOLDER}/{name}"))

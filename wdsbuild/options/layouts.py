@@ -36,7 +36,7 @@ def meaning_of(name: str) -> str:
 
 def moved_fields(value: object) -> dict[str, str]:
     """`NAME=KEY`, a list of those, or a mapping."""
-    moved = [(str(name).strip(), values.text(key).strip()) for name, key in values.pairs(value, "NAME=KEY")]
+    moved = {(str(name).strip(), values.text(key).strip()) for name, key in values.pairs(value, "NAME=KEY")}
     if len({meaning_of(name) for name, _ in moved}) < len(moved) or not all(key for _, key in moved):
         raise ValueError("NAME=KEY, with one KEY for each NAME")
     return dict(sorted(moved))

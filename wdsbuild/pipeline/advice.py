@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from wdsbuild import remarks, storage
 from wdsbuild.containers.base import Container
+from wdsbuild.dataset import lists
 from wdsbuild.dataset.manifest import MANIFEST
 from wdsbuild.documents import CONTAMINATED
-from wdsbuild.errors import InputError, UsageError, listing, redact
+from wdsbuild.errors import InputError, UsageError, listing
 from wdsbuild.options.fields import TRAIN, Recipe
 from wdsbuild.options.resolve import Settings
 from wdsbuild.pipeline.accounts import Accounts
@@ -32,9 +33,6 @@ def on_call(settings: Settings, planner: Planner) -> Iterator[str]:
     if planner.container.trainer_mixes:
         _refuse_to_join_sources(settings)
     yield from _on_output(settings, planner.container)
-    url_prefix = settings.runtime.url_prefix
-    if url_prefix and redact(url_prefix) != url_prefix:
-        yield "The index files get --url-prefix without its password or query, which may be credentials."
     if recipe.format == "open-lm":
         rule = "open_lm drops every sample that does not have its seq_len + 1 tokens"
         if recipe.pack == "none":
@@ -62,7 +60,7 @@ def _on_output(settings: Settings, container: Container) -> Iterator[str]:
     """Warnings about the folder that is written."""
     runtime = settings.runtime
     out = storage.absolute(settings.out)
-    yield from container.location_warnings(redact(runtime.url_prefix or out))
+    yield from lists.warnings(container, out, runtime.url_prefix)
     replaces = (runtime.overwrite or runtime.fresh) and not runtime.dry_run
     if container.replacement_warning and replaces and storage.stat(storage.join(out, MANIFEST)):
         yield container.replacement_warning
