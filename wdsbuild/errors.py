@@ -1,5 +1,6 @@
 """What a user is told. A message says what went wrong, where, and what to do about it."""
 
+import hashlib
 import importlib
 import re
 import sys
@@ -73,6 +74,29 @@ _AZURE_CONTAINER = re.compile(r"[\w$-]{1,63}@")
 def redact(text: str) -> str:
     """Remove the passwords and the query strings, which may be signatures, from every URL in `text`."""
     return _QUERY.sub(r"\1", _USER_INFO.sub(_without_credentials, text))
+
+
+def masked(value: Any) -> Any:
+    """An option's value as a file records it. A text with credentials loses them, and ends in a hash of what it was.
+
+    So two values that differ only there are still told apart. The hash is slow, to make guessing a password slow.
+
+    >>> masked({"where": ["url != 'ftp://ann:secret@host/'", "n > 1"]})
+    {'where': ["url != 'ftp://host/' (redacted c635ec69ee39607f)", 'n > 1']}
+    """
+    if isinstance(value, dict):
+        return {key: masked(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map(masked, value))
+    if not isinstance(value, str) or redact(value) == value:
+        return value
+    hashed = hashlib.pbkdf2_hmac("sha256", value.encode(errors="backslashreplace"), b"wdsbuild", 50_000, 8)
+    return f"{redact(value)} (redacted {hashed.hex()})"
+
+
+def is_masked(value: object) -> bool:
+    """Whether `masked` took anything out of what became this value."""
+    return bool(re.search(r" \(redacted [0-9a-f]{16}\)", repr(value)))
 
 
 def _without_credentials(user_info: re.Match[str]) -> str:

@@ -9,6 +9,9 @@ from collections.abc import Callable, Iterator, Mapping, Set
 
 import xxhash
 
+UNREPEATABLE = "read-once-"
+"""Starts the stamp of something, such as a generator, that nothing can show to be the same as last time."""
+
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
@@ -16,6 +19,11 @@ _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 def digest(*values: object) -> str:
     """A hash of plain values, whose `repr` is the same in every process."""
     return xxhash.xxh3_64_hexdigest(repr(values).encode(errors="backslashreplace"))
+
+
+def unrepeatable() -> str:
+    """A stamp that no other call gives, so that no saved work is reused under it."""
+    return UNREPEATABLE + os.urandom(8).hex()
 
 
 def fingerprint_of(function: Callable[..., object]) -> str:

@@ -47,6 +47,7 @@ def test_a_named_function_rewrites_and_drops(project, name):
 
 
 def test_changed_code_is_another_build(project):
+    (project / "mine.py").write_text(CODE + "clean.cache_key = 1\n")
     assert transformed(project, "mine.py:clean").returncode == 0
     assert "up to date" in transformed(project, "mine.py:clean").stderr
     for file, old, new in (("mine.py", "% 2", "% 3"), ("words.py", "upper()", "title() * 1")):
@@ -54,6 +55,71 @@ def test_changed_code_is_another_build(project):
         assert "the code of --transform" in transformed(project, "mine.py:clean").stderr
         assert transformed(project, "mine.py:clean", "--overwrite").returncode == 0
     assert rows(project / "out", member="txt") == ["Doc 0", "Doc 3"]
+
+
+LISTED = """
+import numpy
+
+AT_IMPORT = numpy.fromfile("banned.bin", "u1")
+
+def early(record):
+    return None if record["n"] in AT_IMPORT else {"text": record["body"]}
+
+def late(record):
+    return None if record["n"] in numpy.fromfile("banned.bin", "u1") else {"text": record["body"]}
+
+def keyed(record):
+    return late(record)
+
+keyed.cache_key = open("banned.bin", "rb").read()
+"""
+
+
+@pytest.mark.parametrize("name", ["early", "late", "keyed"])
+def test_a_changed_list_is_never_up_to_date(project, name):
+    (project / "listed.py").write_text(LISTED)
+    (project / "banned.bin").write_bytes(bytes([0, 1, 2, 3]))
+    assert transformed(project, f"listed.py:{name}").returncode == 0
+    assert ("up to date" in transformed(project, f"listed.py:{name}").stderr) == (name == "keyed")
+    (project / "banned.bin").write_bytes(bytes([2, 3, 4, 5]))
+    refused = transformed(project, f"listed.py:{name}")
+    assert refused.returncode == 1 and "cache_key" in refused.stderr and "--overwrite" in refused.stderr
+    assert transformed(project, f"listed.py:{name}", "--overwrite").returncode == 0
+    assert rows(project / "out", member="txt") == ["doc 0", "doc 1"]
+
+
+def test_no_resume_or_store_reuses_the_work_of_an_old_list(project, monkeypatch):
+    banned = project / "banned.txt"
+    banned.write_text("doc 0")
+
+    def keep(record):
+        return None if record["body"] in banned.read_text() else {"text": record["body"]}
+
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    corpus, store = project / "a.jsonl", project / "store"
+    options = {"tokenizer": "none", "validation_frac": 0, "transform": keep}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("wdsbuild.pipeline.build.plan_build", interrupt)
+        build(corpus, project / "out", **options)
+    wdsbuild.tokenize(corpus, store, tokenizer="bytes", transform=keep, workers=1)
+
+    banned.write_text("doc 1, doc 2, doc 3, doc 4")
+    build(corpus, project / "out", **options)
+    assert rows(project / "out", member="txt") == ["doc 0", "doc 5"]
+    with pytest.raises(UsageError, match="Leave the option out to take the store as it is"):
+        build(store, project / "built", transform=keep, seq_len=4)
+    assert build(store, project / "built", seq_len=4)["ledger"]["documents"]["kept"] == 5
+    again = wdsbuild.tokenize(corpus, store, tokenizer="bytes", transform=keep, workers=1, overwrite=True)
+    assert again["counts"]["documents"] == 2
+
+    keep.cache_key = banned.read_text()
+    wdsbuild.tokenize(corpus, store, tokenizer="bytes", transform=keep, workers=1, overwrite=True)
+    assert build(store, project / "keyed", transform=keep, seq_len=4)["ledger"]["documents"]["kept"] == 2
+    keep.cache_key = banned
+    with pytest.raises(UsageError, match="Make it a string"):
+        build(corpus, project / "wrong", **options)
 
 
 def test_an_exception_names_the_record_and_shows_only_the_users_traceback(project):

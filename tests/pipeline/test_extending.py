@@ -96,14 +96,14 @@ def test_a_step(monkeypatch, documents, tmp_path, out, suffix):
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), tmp_path / "a.parquet")
     corpus, options = tmp_path / f"a.{suffix}", {"tokenizer": "none", "validation_frac": 0, "workers": 2}
 
-    monkeypatch.setattr(steps, "STEPS", [lambda reading, curator: Keep(lambda record: record["score"] > 0)])
+    monkeypatch.setattr(steps, "STEPS", [lambda reading, curator: [Keep(lambda record: record["score"] > 0)]])
     manifest = build(corpus, out, **options)
     wanted = [record["text"] for record in records if record["score"]]
     assert rows(out, member="txt") == list(wdsbuild.Reader(corpus)) == wanted
     assert manifest["ledger"]["documents"]["skipped"] == {"low_score": 100}
     assert build(corpus, out, **options) == manifest
 
-    monkeypatch.setattr(steps, "STEPS", [lambda reading, curator: Keep(lambda record: record["score"] > 1)])
+    monkeypatch.setattr(steps, "STEPS", [lambda reading, curator: [Keep(lambda record: record["score"] > 1)]])
     with pytest.raises(wdsbuild.Error, match=r"a step .* changed"):
         build(corpus, out, **options)
 
@@ -148,7 +148,7 @@ def step(document, rule=Rule(2), marker=object()):
     return document
 
 step.fields, step.fingerprint = (), fingerprint_of(step)
-STEPS.append(lambda reading, curator: step)
+STEPS.append(lambda reading, curator: [step])
 threading.Thread(target=time.sleep, args=(600,), daemon=True).start()  # So workers are not forked.
 manifest = wdsbuild.build(sys.argv[1], sys.argv[2], tokenizer="none", validation_frac=0, workers=2)
 print(manifest["ledger"]["documents"]["kept"])

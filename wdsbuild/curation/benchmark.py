@@ -12,6 +12,7 @@ import xxhash
 from wdsbuild.curation.words import Words, extended
 from wdsbuild.documents import Tally
 from wdsbuild.errors import InputError, listing
+from wdsbuild.inputs.files import InputFile
 from wdsbuild.inputs.find.given import find_files
 from wdsbuild.inputs.find.ours import refuse_stores
 from wdsbuild.inputs.read import Parser
@@ -68,7 +69,7 @@ class Benchmark:
     @classmethod
     def read(cls, inputs: Sequence[object], ngram: int, separator: str | None) -> "Benchmark":
         head_length = min(ngram, SHORTEST_FIELD)
-        files, _ = find_files(list(inputs) if len(inputs) > 1 or isinstance(inputs[0], Mapping) else inputs[0])
+        files = list(_files_of(inputs))
         refuse_stores(files)
         name = listing((file.name for file in files), 3)
         parser = Parser(_AllStrings(), Reading(separator=separator))
@@ -134,6 +135,14 @@ class Benchmark:
         offsets = starts[firsts] - words.edges[texts[firsts]]
         found = zip(texts[firsts].tolist(), offsets.tolist(), matched_lengths[firsts].tolist())
         return {text: slice(offset, offset + length) for text, offset, length in found}
+
+
+def _files_of(inputs: Sequence[object]) -> Iterator[InputFile]:
+    if all(isinstance(one, tuple) and one for one in inputs):
+        for group in inputs:
+            yield from _files_of(cast(tuple[object, ...], group))
+    else:
+        yield from find_files(list(inputs) if len(inputs) > 1 or isinstance(inputs[0], Mapping) else inputs[0])[0]
 
 
 def _run_starts(words: Words, shortest: int, ngram: int) -> Iterator[tuple[int, Array]]:

@@ -1,6 +1,6 @@
 """The table of the steps, and the parser that runs them."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 from wdsbuild.curation.benchmark import Benchmark
@@ -26,62 +26,59 @@ class Curator:
 
     def parser(self, reading: Reading, picker: Picker, *, signs: bool = False) -> Parser:
         """With `signs`, it makes each document's signature too."""
-        steps = tuple(step for make in STEPS if (step := make(reading, self)))
-        function = self.function(reading)
+        steps = tuple(step for make in STEPS for step in make(reading, self))
+        names = tuple(function.name for function in self.functions(reading))
         benchmark = self.benchmark(reading)
-        named = replace(
-            reading, transform=function.name if function else None, decontaminate=benchmark.files if benchmark else ()
-        )
+        named = replace(reading, transform=names, decontaminate=benchmark.files if benchmark else ())
         return Parser(picker, named, steps, WordScreen(benchmark, signs) if benchmark or signs else None)
 
-    def function(self, reading: Reading) -> UsersFunction | None:
-        if reading.transform is None:
-            return None
-        key = _key(reading.transform)
-        if key not in self._functions:
-            self._functions[key] = UsersFunction(reading.transform)
-        return self._functions[key]
+    def functions(self, reading: Reading) -> list[UsersFunction]:
+        for given in reading.transform:
+            if _key(given) not in self._functions:
+                self._functions[_key(given)] = UsersFunction(given)
+        return [self._functions[_key(given)] for given in reading.transform]
 
     def benchmark(self, reading: Reading) -> Benchmark | None:
         if not reading.decontaminate:
             return None
-        key = (reading.ngram, reading.separator, *map(_key, reading.decontaminate))
+        key = (reading.ngram, reading.separator, _key(reading.decontaminate))
         if key not in self._benchmarks:
             self._benchmarks[key] = Benchmark.read(reading.decontaminate, reading.ngram, reading.separator)
         return self._benchmarks[key]
 
     def fingerprints(self, reading: Reading) -> dict[str, str]:
-        """By option, those of the function and the benchmark, whose names do not tell what they hold."""
-        loaded = {"transform": self.function(reading), "decontaminate": self.benchmark(reading)}
-        return {option: one.fingerprint for option, one in loaded.items() if one}
+        """By option, those of the functions and the benchmark, whose names do not tell what they hold."""
+        benchmark = self.benchmark(reading)
+        fingerprints = {
+            "transform": " ".join(function.fingerprint for function in self.functions(reading)),
+            "decontaminate": benchmark.fingerprint if benchmark else "",
+        }
+        return {option: fingerprint for option, fingerprint in fingerprints.items() if fingerprint}
 
 
 def used_fields(reading: Reading) -> list[str]:
     """The paths that --where and --id-key name."""
-    where = _where(reading, Curator())
-    return [*((where and where.fields) or ()), *filter(None, [reading.id_key])]
+    paths = [path for where in _filters(reading, Curator()) for path in where.fields or ()]
+    return [*paths, *filter(None, [reading.id_key])]
 
 
 def _key(given: object) -> Hashable:
+    if isinstance(given, tuple):
+        return tuple(map(_key, given))
     return given if isinstance(given, str) else id(given)
 
 
-def _where(reading: Reading, curator: Curator) -> Step | None:
-    if reading.where is None:
-        return None
+def _filters(reading: Reading, curator: Curator) -> Sequence[Step]:
+    if not reading.where:
+        return []
     from wdsbuild.curation.where import Where  # Only here, since importing Jinja takes time.
 
-    return Where(reading.where, reading.text_key)
+    return [Where(expression, reading.text_key) for expression in reading.where]
 
 
-def _transform(reading: Reading, curator: Curator) -> Step | None:
-    function = curator.function(reading)
-    return Transform(function, reading.text_key) if function else None
-
-
-STEPS: list[Callable[[Reading, Curator], Step | None]] = [
-    _where,
-    _transform,
-    lambda reading, curator: MinChars(reading.min_chars) if reading.min_chars else None,
+STEPS: list[Callable[[Reading, Curator], Sequence[Step]]] = [
+    _filters,
+    lambda reading, curator: [Transform(function, reading.text_key) for function in curator.functions(reading)],
+    lambda reading, curator: [MinChars(reading.min_chars)] if reading.min_chars else [],
 ]
-"""In the order in which they run. Each gives its step, or None if the options do not ask for it."""
+"""In the order in which they run. Each gives the steps of its kind that the options ask for."""

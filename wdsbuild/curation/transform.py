@@ -15,7 +15,7 @@ import cloudpickle
 
 from wdsbuild.documents import FILTERED, Document, Skip
 from wdsbuild.errors import BadData, UsageError, first_line
-from wdsbuild.fingerprints import digest, fingerprint_of
+from wdsbuild.fingerprints import digest, fingerprint_of, unrepeatable
 from wdsbuild.inputs.formats.records import scrub
 from wdsbuild.inputs.picking import as_fields
 
@@ -81,7 +81,17 @@ class UsersFunction:
         else:
             self._function = given
             self.name = getattr(given, "__name__", type(given).__name__)
-        self.fingerprint = digest(self._address and self._address.code, fingerprint_of(self._function))
+        # Code does not show which files, models or services it reads. Only its author can say that none has changed.
+        cache_key = getattr(self._function, "cache_key", None)
+        if cache_key is None:
+            self.fingerprint = unrepeatable()
+        elif isinstance(cache_key, str | bytes | int):
+            self.fingerprint = digest(self._address and self._address.code, fingerprint_of(self._function), cache_key)
+        else:
+            raise UsageError(
+                f"The cache_key of the transform {self.name} is a {type(cache_key).__name__}. "
+                "Make it a string, bytes or a whole number."
+            )
 
     def loaded(self) -> _Function:
         if self._function is None:

@@ -10,7 +10,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from wdsbuild.curation.operands import Absent, is_absent, operand
 from wdsbuild.documents import FILTERED, Document, Skip
-from wdsbuild.errors import BadData, UsageError, first_line
+from wdsbuild.errors import BadData, UsageError, first_line, masked
 from wdsbuild.inputs.picking import as_fields, child
 
 _RECORD = "_"
@@ -59,7 +59,7 @@ class Where:
         paths = list(_paths(tree))
         self.fields = tuple(dict.fromkeys(".".join(path[1:] if path[0] == _RECORD else path) for path in paths))
         self._variables = {path[0] for path in paths}
-        self._cause = f"--where {expression}"
+        self._cause = f"--where {masked(expression)}"
 
     @property
     def fingerprint(self) -> str:

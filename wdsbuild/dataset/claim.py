@@ -9,14 +9,11 @@ import msgspec
 from wdsbuild import storage
 from wdsbuild.containers.base import Container
 from wdsbuild.containers.table import container_for
-from wdsbuild.dataset.manifest import CLAIM, as_dict
-from wdsbuild.errors import NotFoundError, listing
-from wdsbuild.fingerprints import digest
+from wdsbuild.dataset.manifest import CLAIM, as_dict, recorded_reading
+from wdsbuild.errors import NotFoundError, listing, masked
+from wdsbuild.fingerprints import UNREPEATABLE, digest
 from wdsbuild.options.fields import Reading, Recipe, flag_of
 from wdsbuild.version import __version__
-
-UNREPEATABLE = "read-once-"
-"""Starts the stamp of a source, such as a generator, that nothing can show to be the same as last time."""
 
 DATASET = "dataset"
 STORE = "store"
@@ -38,6 +35,10 @@ class SourceClaim(msgspec.Struct):
     """Its split under --validation-by-source."""
     options: dict[str, object] = {}
     """Those in which its recipe differs from the build's."""
+
+    @property
+    def has_unrepeatable_step(self) -> bool:
+        return any(step.startswith(UNREPEATABLE) for step in self.steps or ())
 
 
 class Claim(msgspec.Struct):
@@ -63,6 +64,8 @@ class Claim(msgspec.Struct):
 
     @property
     def repeatable(self) -> bool:
+        if any(source.has_unrepeatable_step for source in self.inputs):
+            return False
         return not any(stamp.startswith(UNREPEATABLE) for source in self.inputs for *_, stamp in source.files)
 
     def with_engine(self, engine: str | None) -> "Claim":
@@ -122,14 +125,25 @@ def changes(old: Claim, new: Claim) -> Iterator[str]:
             yield f"for source {number}, {change}"
         if changed := list(_option_changes(was.reading, now.reading)):
             yield from changed
-        elif was.steps not in (None, now.steps):
-            yield "a step that curates the documents changed: the code of --transform, a benchmark or --near-dedup"
+        elif now.has_unrepeatable_step:
+            yield "a --transform has no cache_key, so nothing shows that the files that it may read are the same"
+        elif was.steps is not None and _without_filters(was.steps) != _without_filters(now.steps or ()):
+            yield (
+                "a step that curates the documents changed: the code of --transform or its cache_key, a benchmark "
+                "or --near-dedup"
+            )
         yield from _file_changes(was, now)
 
 
+def _without_filters(steps: Sequence[str]) -> list[str]:
+    """The fingerprint of a --where is its expression, which is compared as an option."""
+    return [step for step in steps if not step.startswith("--where ")]
+
+
 def _option_changes(old: dict[str, object], new: dict[str, object]) -> Iterator[str]:
+    old = masked(old)  # Release 1.0 recorded credentials.
     # An option that the older release did not have had what is now its default, which its bytes do not depend on.
-    defaults = as_dict(Recipe()) | as_dict(Reading())
+    defaults = as_dict(Recipe()) | as_dict(recorded_reading(Reading()))
     for name in new:
         if old.get(name, defaults.get(name)) == new[name]:
             continue

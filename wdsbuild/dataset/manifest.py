@@ -1,5 +1,6 @@
 """manifest.json: what a dataset holds. It is written last, and has no time, host name or credential."""
 
+from dataclasses import asdict
 from typing import Any
 
 import msgspec
@@ -9,9 +10,9 @@ from wdsbuild.containers.base import Container, Shard, StoredSplit
 from wdsbuild.containers.layout import Layout
 from wdsbuild.containers.table import CONTAINERS, container_for
 from wdsbuild.dataset.ledger import Ledger, TokenLedger
-from wdsbuild.errors import DamagedError, Error, NotFoundError, StorageError, UsageError
+from wdsbuild.errors import DamagedError, Error, NotFoundError, StorageError, UsageError, masked
 from wdsbuild.inputs.find.ours import is_store
-from wdsbuild.options.fields import TRAIN
+from wdsbuild.options.fields import TRAIN, Reading
 
 FORMAT_VERSION = 2
 """The highest that this release reads. A dataset states the lowest that describes it."""
@@ -118,6 +119,19 @@ def as_dict(value: object) -> dict[str, Any]:
     """What a reader of the JSON would get."""
     plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(value))
     return plain
+
+
+def for_manifest(text: str) -> str:
+    """A file's name or a message, without hosts and credentials."""
+    return storage.hostless(text).encode(errors="backslashreplace").decode()
+
+
+def recorded_reading(reading: Reading) -> dict[str, object]:
+    """A parser's options, as a manifest and a claim record them. Only several filters or transforms make a list."""
+    options: dict[str, object] = masked(asdict(reading))
+    for name, values in (("where", masked(reading.where)), ("transform", reading.transform)):
+        options[name] = list(values) if len(values) > 1 else next(iter(values), None)
+    return options | {"decontaminate": [for_manifest(str(name)) for name in reading.decontaminate]}
 
 
 def load(folder: str) -> Manifest:

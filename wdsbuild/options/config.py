@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from wdsbuild.errors import UsageError, listing
 from wdsbuild.options import values
-from wdsbuild.options.parsing import parse, underscored
+from wdsbuild.options.parsing import added_up, parse, underscored
 
 
 def with_config(options: Mapping[str, object]) -> tuple[dict[str, object], list[str]]:
@@ -28,7 +28,7 @@ def with_config(options: Mapping[str, object]) -> tuple[dict[str, object], list[
             )
     if config.get("split") and "split" in called:
         warnings.append("--split replaces all the config's splits, and their options.")
-    return config | called, warnings
+    return config | called | added_up(config, called), warnings
 
 
 def _read(file: object) -> dict[str, object]:

@@ -79,11 +79,12 @@ class Reading:
     min_chars: int = _option(0, CURATION, "skip shorter documents", values.whole, "N")
     on_error: str = _option(
         "stop", READING, "skip counts bad rows and files, and goes on", choices=("stop", "skip"))
-    where: str | None = _option(
-        None, CURATION, "keep the records for which this holds: 'meta.score >= 0.3 and lang == \"en\"'", metavar="EXPR")
-    transform: str | Callable[..., object] | None = _option(
-        None, CURATION, "a function that takes a record, and returns one or None; FILE.py:NAME or MODULE:NAME",
-        values.function, "FUNCTION")
+    where: tuple[str, ...] = _option(
+        (), CURATION, "keep the records for which this holds: 'meta.score >= 0.3 and lang == \"en\"'", values.texts,
+        "EXPR", repeats=True)
+    transform: tuple[str | Callable[..., object], ...] = _option(
+        (), CURATION, "a function that takes a record, and returns one or None; FILE.py:NAME or MODULE:NAME",
+        values.functions, "FUNCTION", repeats=True)
     decontaminate: tuple[object, ...] = _option(
         (), CURATION, "drop the documents that share --ngram words in a row with this benchmark", values.inputs,
         "INPUT", repeats=True)

@@ -22,6 +22,8 @@ class _LmReader(Protocol):
 Inputs = Location | Iterable[object] | _Table | _LmReader
 """A path, folder, glob, URL or `hf:` name, a list of those, a table, or an iterable of strings or records."""
 
+_Function = str | Callable[[dict[str, Any]], object]
+
 
 class ReadingKeywords(TypedDict, total=False):
     text_key: str | None
@@ -29,8 +31,8 @@ class ReadingKeywords(TypedDict, total=False):
     separator: str | None
     min_chars: int | None
     on_error: Literal["stop", "skip"] | None
-    where: str | None
-    transform: str | Callable[[dict[str, Any]], object] | None
+    where: str | Sequence[str] | None
+    transform: _Function | Sequence[_Function] | None
     decontaminate: Inputs | None
     ngram: int | None
 

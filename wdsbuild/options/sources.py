@@ -4,14 +4,14 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
 from wdsbuild.errors import Error, UsageError
 from wdsbuild.options import values
 from wdsbuild.options.fields import READING_OPTIONS, TRAIN, VALIDATION
 from wdsbuild.options.kinds import KIND_OPTIONS
-from wdsbuild.options.parsing import Given, parse, underscored
+from wdsbuild.options.parsing import Given, parse, underscored, with_shared_steps
 
 SOURCE_OPTIONS = (*READING_OPTIONS, "dedup", "near_dedup", "similarity", *KIND_OPTIONS, "too_long")
 """The options that a [[mix]] or [split.NAME] table may set. Any of `Reading` or `Recipe` can be listed here."""
@@ -59,7 +59,7 @@ def given_sources(plain: object, given: Given) -> list[GivenSource]:
         sources.append(_given_split(split, entries[0] if len(entries) == 1 else entries))
     if not sources:
         raise UsageError("No input was given. Name files, folders or URLs, or pass --split or --mix.")
-    return sources
+    return [replace(source, options=with_shared_steps(source.options, given)) for source in sources]
 
 
 def validation_splits(sources: Sequence[GivenSource]) -> list[str]:

@@ -92,6 +92,10 @@ def function(value: object) -> object:
     raise ValueError("FILE.py:NAME or MODULE:NAME, where NAME is a function")
 
 
+def functions(value: object) -> tuple[object, ...]:
+    return tuple(map(function, _items(value)))
+
+
 def inputs(value: object) -> tuple[object, ...]:
     """One input, or a list of inputs or of records. They are checked when they are looked for."""
     return tuple(_items(value))
@@ -109,6 +113,10 @@ def text(value: object) -> str:
     if re.search("[\ud800-\udfff]", value):
         raise ValueError("text in UTF-8")
     return value
+
+
+def texts(value: object) -> tuple[str, ...]:
+    return tuple(map(text, _items(value)))
 
 
 def path(value: object) -> str:

@@ -7,15 +7,23 @@ from dataclasses import asdict, dataclass
 
 import msgspec
 
-from wdsbuild import storage
 from wdsbuild.containers.base import Container, Shard
 from wdsbuild.containers.layout import RAW
 from wdsbuild.curation.benchmark import BenchmarkCounts
 from wdsbuild.dataset.ledger import TOP_MATCHES, DocumentLedger, Ledger, Losses, TokenLedger
-from wdsbuild.dataset.manifest import PAIRS_VERSION, Manifest, MixedSource, Split, TokenizerInfo
+from wdsbuild.dataset.manifest import (
+    PAIRS_VERSION,
+    Manifest,
+    MixedSource,
+    Split,
+    TokenizerInfo,
+    for_manifest,
+    recorded_reading,
+)
 from wdsbuild.dataset.provenance.index import PROVENANCE_VERSION, Checksum, Index, SampleOrder, shards_hash
 from wdsbuild.documents import Tally
-from wdsbuild.options.fields import TRAIN, Reading, Recipe
+from wdsbuild.errors import masked
+from wdsbuild.options.fields import TRAIN, Recipe
 from wdsbuild.packing import mixing
 from wdsbuild.pipeline.collect import Tokenized
 from wdsbuild.pipeline.plan import SplitPlan
@@ -170,7 +178,8 @@ class Accounts:
             options |= {name: for_manifest(str(options[name])) for name in ("chat_template",) if options.get(name)}
         if any(own_options):
             recipe["source_options"] = own_options
-        readings = [reading_for_manifest(source.parser.reading) for source in self.corpus.sources]
+        recipe |= masked(recipe)
+        readings = [recorded_reading(source.parser.reading) for source in self.corpus.sources]
         return recipe | (readings[0] if all(reading == readings[0] for reading in readings) else {"reading": readings})
 
 
@@ -200,15 +209,6 @@ def benchmarks_of(sources: Sequence[Source]) -> list[BenchmarkCounts]:
     found = [source.benchmark for source in sources]
     found += [store.manifest.benchmark for source in sources for store in source.stores]
     return list(dict.fromkeys(msgspec.structs.replace(one, name=for_manifest(one.name)) for one in found if one))
-
-
-def reading_for_manifest(reading: Reading) -> dict[str, object]:
-    """`reading` is a parser's."""
-    return asdict(reading) | {"decontaminate": [for_manifest(str(name)) for name in reading.decontaminate]}
-
-
-def for_manifest(text: str) -> str:
-    return storage.hostless(text).encode(errors="backslashreplace").decode()
 
 
 def tokenizer_info(name: str, tokenizer: Tokenizer, engine: str) -> TokenizerInfo:

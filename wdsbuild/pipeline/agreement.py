@@ -5,7 +5,8 @@ from dataclasses import asdict
 
 from wdsbuild import storage
 from wdsbuild.encoders.base import Encoder
-from wdsbuild.errors import UsageError
+from wdsbuild.errors import UsageError, is_masked, masked
+from wdsbuild.fingerprints import UNREPEATABLE
 from wdsbuild.options.fields import Recipe, flag_of
 from wdsbuild.options.kinds import KIND_OPTIONS
 from wdsbuild.options.parsing import Given
@@ -15,10 +16,8 @@ from wdsbuild.store.manifest import CHAT_TEMPLATE
 from wdsbuild.store.opened import OpenStore
 from wdsbuild.tokenizing.tokenizer import Tokenizer
 
-_FILTERS = ("min_chars", "where")
-"""Reading options that say which documents are wanted, and so concern a store wherever text is read beside it."""
 _KNOWN_BY_CONTENT = ("transform", "decontaminate", "ngram")
-"""These concern it too. `check_curation` compares them, once they are loaded."""
+"""`check_curation` compares these, once they are loaded."""
 _DEFAULTS = asdict(Recipe())
 
 
@@ -39,7 +38,7 @@ def options_brought(sources: Sequence[tuple[GivenSource, Sequence[OpenStore]]], 
         with naming(source.table):
             _refuse_differences(own, KIND_OPTIONS)
             for name, asked in (given | source.options).items() if own else ():
-                if name in EXACT_OPTIONS and asked != _encoding_of(own[0])[name]:
+                if name in EXACT_OPTIONS and masked(asked) != _encoding_of(own[0])[name]:
                     raise _contradiction(own[0], name, _shown(own[0], name), _value(asked))
 
     brought = _options_of((wrapping or stores)[0])
@@ -88,17 +87,34 @@ def check_reading(
     if source.split in given.get("raw", ()):
         raise UsageError(f"--raw {source.split} keeps records, but the store {store.name} has only their tokens.")
     asked = given | source.options
+    for expression in masked(asked.get("where", ())):
+        if expression not in store.reading.where:
+            filters = " and ".join(map(_value, store.reading.where)) or _value(None)
+            raise _contradiction(store, "where", filters, _value(expression))
+    for name in EXACT_OPTIONS if text_anywhere else ():
+        if is_masked(_option_of(store, name)) and name not in asked:
+            raise UsageError(
+                f"The store {store.name} does not record the credentials in its {flag_of(name)}, so it cannot bring "
+                f"that option to the text beside it. Pass the same {flag_of(name)} here."
+            )
     for name, made_with in asdict(store.reading).items():
-        if name in _KNOWN_BY_CONTENT:
+        if name in ("where", *_KNOWN_BY_CONTENT):
             continue
-        applies_to_text = (text_beside if name in source.options else text_anywhere) and name not in _FILTERS
-        if asked.get(name, made_with) != made_with and not applies_to_text:
+        # --min-chars says which documents are wanted, and so concerns a store even if text is read beside it.
+        applies_to_text = (text_beside if name in source.options else text_anywhere) and name != "min_chars"
+        if masked(asked.get(name, made_with)) != made_with and not applies_to_text:
             raise _contradiction(store, name, _value(made_with), _value(asked[name]))
 
 
 def check_curation(store: OpenStore, fingerprints: Mapping[str, str], near_dedup: bool) -> None:
     """Refuse what needs the text that a store no longer has. `fingerprints` are `Curator`'s, of the store's source."""
     for name, fingerprint in fingerprints.items():
+        if UNREPEATABLE in fingerprint and name in store.manifest.fingerprints:
+            raise UsageError(
+                f"The store {store.name} was made with a {flag_of(name)}. This one has no cache_key, so nothing shows "
+                "that the files that it may read are the same. Leave the option out to take the store as it is, "
+                "or build from the text."
+            )
         if store.manifest.fingerprints.get(name) != fingerprint:
             made_with = "another" if name in store.manifest.fingerprints else "no"
             raise UsageError(
@@ -122,7 +138,9 @@ def check_encoder(store: OpenStore, recipe: Recipe, tokenizer: Tokenizer, encode
         if id != made_with and not recipe.chat:
             token = "none" if id is None else tokenizer.vocabulary.token(id)
             raise _contradiction(store, name, _shown(store, name), _value(token))
-    if recipe.chat and encoder.template_fingerprint != store.manifest.template_fingerprint:
+    # Options that the store brought without their credentials give another fingerprint, but render nothing.
+    is_brought = is_masked(recipe) and (recipe.chat_template or store.url).startswith(store.url)
+    if recipe.chat and not is_brought and encoder.template_fingerprint != store.manifest.template_fingerprint:
         asked = _with_fingerprint(recipe.chat_template or "the tokenizer's own", encoder.template_fingerprint)
         raise _contradiction(store, "chat_template", _shown(store, "chat_template"), asked)
 
@@ -132,7 +150,7 @@ def _encoding_of(store: OpenStore) -> dict[str, object]:
     manifest = store.manifest
     return {
         "tokenizer": manifest.tokenizer.fingerprint,
-        **{name: _option_of(store, name) for name in EXACT_OPTIONS},
+        **{name: masked(_option_of(store, name)) for name in EXACT_OPTIONS},
         "bos": manifest.tokenizer.bos or "none",
         "eos": manifest.tokenizer.eos or "none",
         "chat_template": manifest.template_fingerprint,

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 
+from wdsbuild.dataset.manifest import for_manifest
 from wdsbuild.execution.executor import InProcess
 from wdsbuild.execution.progress import Progress
 from wdsbuild.execution.runner import Runner, start_executor
@@ -11,7 +12,6 @@ from wdsbuild.execution.work import Work
 from wdsbuild.options.fields import TRAIN
 from wdsbuild.options.resolve import Settings
 from wdsbuild.pipeline import advice, estimate
-from wdsbuild.pipeline.accounts import for_manifest
 from wdsbuild.pipeline.estimate import Forecast
 from wdsbuild.pipeline.parcels import FileGroup
 from wdsbuild.pipeline.planning import plan_build

@@ -1,25 +1,23 @@
 """What a build and its work files are known by. Saved work is reused only under the same key."""
 
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from wdsbuild import storage
 from wdsbuild.containers.base import Container
-from wdsbuild.dataset.claim import STORE, UNREPEATABLE, Claim, FileClaim, SourceClaim, pattern_like, shard_patterns
-from wdsbuild.dataset.manifest import CARD, CLAIM, MANIFEST, RUN, TOKENIZER_FOLDER, as_dict
+from wdsbuild.dataset.claim import STORE, Claim, FileClaim, SourceClaim, pattern_like, shard_patterns
+from wdsbuild.dataset.manifest import CARD, CLAIM, MANIFEST, RUN, TOKENIZER_FOLDER, as_dict, recorded_reading
 from wdsbuild.dataset.provenance import index as provenance
 from wdsbuild.dataset.provenance.funnel import FUNNEL
 from wdsbuild.encoders.base import EncoderOptions
-from wdsbuild.errors import UsageError, redact
-from wdsbuild.fingerprints import digest
+from wdsbuild.errors import UsageError, masked, redact
+from wdsbuild.fingerprints import digest, unrepeatable
 from wdsbuild.inputs.files import InputFile
 from wdsbuild.inputs.find.ours import SECTION_FOLDER, SECTION_TABLE
 from wdsbuild.inputs.parts import parts_of
 from wdsbuild.inputs.read import Parser
 from wdsbuild.options.fields import Recipe
 from wdsbuild.options.stores import ENCODING_OPTIONS
-from wdsbuild.pipeline.accounts import reading_for_manifest
 from wdsbuild.pipeline.parcels import FileGroup, group_files
 from wdsbuild.pipeline.prepare import Corpus, Source
 from wdsbuild.store.opened import OpenStore
@@ -42,7 +40,7 @@ def claim_of(corpus: Corpus, recipe: Recipe, container: Container, splits: Seque
         _refuse_taken_names(splits, side_files, container.format)
     return Claim(
         fingerprint="",
-        recipe=options,
+        recipe=masked(options),
         tokenizer=_tokenizer_identity(corpus.tokenizer) if corpus.tokenizer else None,
         template=_templates_identity(corpus.sources),
         engine=None,
@@ -60,7 +58,7 @@ def store_claim_of(corpus: Corpus, recipe: Recipe, copies: Iterable[str]) -> Cla
     options = store_options(recipe)
     return Claim(
         fingerprint="",
-        recipe={name: value for name, value in options.items() if name not in ("tokenizer", "chat_template")},
+        recipe={name: masked(value) for name, value in options.items() if name not in ("tokenizer", "chat_template")},
         tokenizer=_tokenizer_identity(corpus.tokenizer),
         template=_templates_identity(corpus.sources),
         engine=None,
@@ -141,12 +139,12 @@ def _source_claim(source: Source, recipe: Recipe) -> SourceClaim:
     return SourceClaim(
         source.split,
         source.weight,
-        as_dict(reading_for_manifest(source.parser.reading)),
+        as_dict(recorded_reading(source.parser.reading)),
         files,
         source.parser.fingerprints,
         name=redact(source.given.name or ""),
         own_split=source.route.held_out if recipe.validation_by_source else None,
-        options={name: value for name, value in own_options.items() if name != "chat_template"},
+        options={name: masked(value) for name, value in own_options.items() if name != "chat_template"},
     )
 
 
@@ -163,6 +161,6 @@ def _file_claim(file: InputFile) -> FileClaim:
         evidence = stamp or (file.size is not None and next(storage.stream(file.url), b"empty"))
         stamp = digest(redact(file.url), evidence) if evidence else None
     if stamp is None:
-        stamp = UNREPEATABLE + os.urandom(8).hex()
+        stamp = unrepeatable()
     name = storage.basename(file.url) if file.url else file.name
     return name.encode(errors="backslashreplace").decode(), file.size, stamp

@@ -8,10 +8,10 @@ from typing import Any, Unpack
 import xxhash
 
 from wdsbuild import storage
-from wdsbuild.dataset.manifest import as_dict
+from wdsbuild.dataset.manifest import as_dict, for_manifest, recorded_reading
 from wdsbuild.dataset.output import Request
 from wdsbuild.documents import Tally
-from wdsbuild.errors import InputError
+from wdsbuild.errors import InputError, masked
 from wdsbuild.execution.machine import has_one_thread
 from wdsbuild.execution.progress import Progress
 from wdsbuild.execution.runner import Runner, start_executor
@@ -20,7 +20,7 @@ from wdsbuild.options.fields import Recipe
 from wdsbuild.options.keywords import Inputs, Location, TokenizeKeywords
 from wdsbuild.pipeline import advice
 from wdsbuild.pipeline import tokenize as stage
-from wdsbuild.pipeline.accounts import benchmarks_of, for_manifest, reading_for_manifest, tokenizer_info
+from wdsbuild.pipeline.accounts import benchmarks_of, tokenizer_info
 from wdsbuild.pipeline.call import Call, tokenize_call
 from wdsbuild.pipeline.collect import Tokenized
 from wdsbuild.pipeline.identity import file_groups, store_claim_of, store_options, tokenizer_copies
@@ -105,7 +105,7 @@ def _refuse_if_useless(source: Source, counts: Counts) -> None:
 def _manifest(corpus: Corpus, recipe: Recipe, tokenized: Tokenized, copies: Mapping[str, bytes]) -> StoreManifest:
     assert corpus.tokenizer is not None
     (source,) = corpus.sources
-    options = store_options(recipe) | reading_for_manifest(source.parser.reading)
+    options = store_options(recipe) | recorded_reading(source.parser.reading)
     options |= {name: for_manifest(str(options[name])) for name in ("tokenizer", "chat_template") if options[name]}
 
     counts = Counts()
@@ -121,7 +121,7 @@ def _manifest(corpus: Corpus, recipe: Recipe, tokenized: Tokenized, copies: Mapp
     store = tokenized.store
     return StoreManifest(
         store_version=STORE_VERSION,
-        options=options,
+        options=masked(options),
         tokenizer=tokenizer_info(recipe.tokenizer, corpus.tokenizer, corpus.engine),
         template_fingerprint=source.encoder.template_fingerprint,
         chat_template_sha256=hashlib.sha256(copies[CHAT_TEMPLATE]).hexdigest() if recipe.chat_template else None,

@@ -153,7 +153,7 @@ def prepare(call: Call, progress: Progress) -> Corpus:
     curator = Curator()
     for given in call.settings.sources:
         with naming(given.table):
-            curator.function(given.reading)
+            curator.functions(given.reading)
     is_safe_to_fork = has_one_thread() or not any(given.reading.transform for given in call.settings.sources)
 
     tokenizer = None if recipe.stores_text else _load_tokenizer(call, progress)

@@ -1,15 +1,17 @@
 """A finished store, checked and ready to be read."""
 
 import hashlib
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import xxhash
 
 from wdsbuild import storage
 from wdsbuild.dataset.manifest import TOKENIZER_FOLDER
-from wdsbuild.errors import DamagedError, NotFoundError
+from wdsbuild.errors import DamagedError, NotFoundError, masked
 from wdsbuild.inputs.find.ours import SECTION_FOLDER, SECTION_NAME, SECTION_TABLE
+from wdsbuild.options import values
 from wdsbuild.options.fields import Reading
+from wdsbuild.options.parsing import select
 from wdsbuild.store import manifest as manifests
 from wdsbuild.store.manifest import CHAT_TEMPLATE, REMEDY, StoreManifest, damaged
 from wdsbuild.tokens.store import Folder, TokenStore
@@ -40,8 +42,10 @@ class OpenStore:
     @property
     def reading(self) -> Reading:
         """How its inputs were read."""
-        options = self.manifest.options
-        return Reading(**{option.name: options[option.name] for option in fields(Reading) if option.name in options})
+        options = masked(self.manifest.options)  # Version 1 recorded credentials.
+        for name in ("where", "transform", "decontaminate"):
+            options[name] = values.texts(options.get(name) or ())
+        return select(Reading, options)
 
     @property
     def section_names(self) -> list[str]:
