@@ -133,7 +133,8 @@ def everything(tmp_path):
     documents = ["<script>alert(1)</script> " + text for text in families(5, 6, 4)]
     documents += [" ".join(f"<b>{n}</b>" for n in range(20)), "<i>rude</i>"]
     records = [{"text": text, "score": number} for number, text in enumerate(["<u>low</u>", *documents])]
-    (tmp_path / "mine.py").write_text("def polite(record):\n    return None if 'rude' in record['text'] else record\n")
+    code = "def polite(record):\n    return None if 'rude' in record['text'] else record\npolite.cache_key = 1\n"
+    (tmp_path / "mine.py").write_text(code)
     return {
         "inputs": str(save_parts(tmp_path / "corpus", records, 2)),
         "where": "score > 0",
