@@ -1,7 +1,7 @@
 """From options by name, as a user gave them, to parsed values."""
 
 import difflib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields
 from typing import Any, TypeVar
 
@@ -31,6 +31,8 @@ def parse(options: Mapping[str, object], allowed: Collection[str]) -> Given:
         try:
             if spec.choices and value not in list(spec.choices):
                 raise ValueError("one of " + ", ".join(spec.choices))
+            if spec.repeats and isinstance(value, list | tuple):
+                _refuse_two_values_for_a_key(name, value)
             parsed[name] = spec.parse(value)
         except ValueError as expected:
             shown = value[0] if isinstance(value, list) and len(value) == 1 else value
@@ -71,9 +73,28 @@ def _is_same(one: object, other: object) -> bool:
     return one is other or (isinstance(one, str) and isinstance(other, str) and one == other)
 
 
+def _refuse_two_values_for_a_key(name: str, entries: Sequence[object]) -> None:
+    """For an option whose entries make a dict, such as `--limit SPLIT=N`."""
+    seen: dict[object, tuple[object, object]] = {}
+    for entry in entries:
+        parsed = spec_of(name).parse([entry])
+        if not isinstance(parsed, dict):
+            return
+        for key, value in parsed.items():
+            first_entry, first_value = seen.setdefault(key, (entry, value))
+            if repr(value) != repr(first_value):  # To a template, 1 and true differ.
+                raise UsageError(f"{flag_of(name)} was given both {first_entry!r} and {entry!r}. Pass one of them.")
+
+
 def select(group: type[Group], given: Given) -> Group:
     return group(**{option.name: given[option.name] for option in fields(group) if option.name in given})
 
 
 def underscored(table: Mapping[str, object]) -> dict[str, object]:
-    return {str(key).replace("-", "_"): value for key, value in table.items()}
+    options: dict[str, object] = {}
+    for key, value in table.items():
+        name = str(key).replace("-", "_")
+        if name in options and options[name] != value:
+            raise UsageError(f"{name} is set twice, once with dashes, and the values differ. Keep one of them.")
+        options[name] = value
+    return options
