@@ -1,6 +1,6 @@
 """manifest.json: what a dataset holds. It is written last, and has no time, host name or credential."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import msgspec
@@ -11,6 +11,7 @@ from wdsbuild.containers.layout import Layout
 from wdsbuild.containers.table import CONTAINERS, container_for
 from wdsbuild.dataset.ledger import Ledger, TokenLedger
 from wdsbuild.errors import DamagedError, Error, NotFoundError, StorageError, UsageError, masked
+from wdsbuild.fingerprints import digest
 from wdsbuild.inputs.find.ours import is_store
 from wdsbuild.options.fields import TRAIN, Reading
 
@@ -99,7 +100,9 @@ class Manifest(msgspec.Struct):
 
     def loading_lines(self, location: str, split: str | None = None) -> list[str]:
         """Python that opens a split, by default the main one, of the dataset at `location`."""
-        return self.container.loading_lines(self.stored_split(split or self.main_split, location))
+        content = digest([(shard.name, shard.content_xxh3, shard.index_xxh3) for shard in self.shards])
+        stored = replace(self.stored_split(split or self.main_split, location), dataset_hash=content)
+        return self.container.loading_lines(stored)
 
     def stored_split(self, name: str, url: str) -> StoredSplit:
         """A split, as its container takes it. `url` is the dataset's folder."""
