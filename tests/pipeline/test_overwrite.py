@@ -148,3 +148,13 @@ def test_only_an_unedited_card_is_replaced(corpus, out, capsys, release, edit):
     build(corpus, out, prefix="new", overwrite=True)
     assert (card.read_bytes() == before) == bool(edit)
     assert 'path: "new-train-' in (capsys.readouterr().err if edit else card.read_text())
+
+
+def test_load_dataset_reads_the_new_data_by_an_edited_card(tmp_path, out):
+    datasets = pytest.importorskip("datasets")
+    card = out / "README.md"
+    for documents in (["old"], ["new"]):
+        build(iter(documents), out, tokenizer="none", format="parquet", validation_frac=0, overwrite=True)
+        card.write_text(card.read_text() + "A note.\n")
+        assert list(datasets.load_dataset(str(out), cache_dir=str(tmp_path / "cache"))["train"]["text"]) == documents
+    assert card.read_text().endswith("A note.\nA note.\n")

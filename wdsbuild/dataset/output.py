@@ -26,6 +26,7 @@ from wdsbuild.options.fields import Runtime
 from wdsbuild.storage.local import PARTIAL_PREFIX
 
 _WORK_FOLDER = ".wdsbuild-work"
+_CONTENT_HASH = re.compile(rb'(config_name: "[^"]+"\r?\n  description: "Content )([0-9a-f]{16})')
 
 
 def work_url(out: str, work_dir: str | None) -> str:
@@ -299,7 +300,10 @@ class Output:
         if present is None or card.is_unedited(present):
             storage.write(storage.join(folder, CARD), card.render(manifest))
             return
-        self._progress.warn(f"{self._at(CARD)} is yours, or was edited, so it stays. {card.advice(present, manifest)}")
+        kept = _with_content_hashes(present, card.render(manifest))
+        if kept != present:
+            storage.write(storage.join(folder, CARD), kept)
+        self._progress.warn(f"{self._at(CARD)} is yours, or was edited, so it stays. {card.advice(kept, manifest)}")
 
     def _remove_work(self) -> None:
         for url in {work_url(self.url, self._runtime.work_dir), work_url(self.url, None)}:
@@ -318,6 +322,17 @@ class Output:
         for name in self._names():
             if name.rpartition("/")[2].startswith(PARTIAL_PREFIX):
                 storage.remove(self._at(name))
+
+
+def _with_content_hashes(edited_card: bytes, new_card: bytes) -> bytes:
+    """An edited card with the new one's hashes. With its old ones, `load_dataset` would give the old data's cache."""
+    hashes: dict[bytes, bytes] = dict(_CONTENT_HASH.findall(new_card))
+
+    def renewed(match: re.Match[bytes]) -> bytes:
+        config: bytes = match[1]
+        return config + (hashes.get(config.replace(b"\r", b"")) or match[2])
+
+    return _CONTENT_HASH.sub(renewed, edited_card)
 
 
 def _real_url(url: str) -> str:
