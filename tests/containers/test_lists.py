@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import webdataset as wds
 
@@ -13,6 +14,7 @@ from tests.servers import http_server
 from wdsbuild import storage
 from wdsbuild.cli import main
 from wdsbuild.dataset import lock
+from wdsbuild.dataset.opened import OpenDataset
 
 DATA = Path(__file__).parents[1] / "data"
 STORED = sorted(path.parent for path in DATA.rglob("manifest.json") if "format_version" in path.read_text())
@@ -66,6 +68,16 @@ def test_stock_webdataset_reads_the_copy_after_the_original_changed(tmp_path):
     index(copy)
     samples = wds.WebDataset((copy / "train.index").read_text().splitlines(), shardshuffle=False).decode()
     assert [sample["input_ids.npy"].tolist() for sample in samples] == rows(copy)
+
+
+def test_wids_reads_the_new_shards_after_an_overwrite(tmp_path, monkeypatch):
+    wids = pytest.importorskip("wids")
+    monkeypatch.chdir(tmp_path)
+    for seq_len in (64, 32):
+        out = make(tmp_path / "out", compression="none", seq_len=seq_len, overwrite=True)
+        line = OpenDataset.at(out).manifest.loading_lines(str(out))[-1]
+        dataset = eval(line.removeprefix("# For wids: "), {"wids": wids})
+        assert [np.load(dataset[number][".input_ids.npy"]).tolist() for number in range(len(dataset))] == rows(out)
 
 
 EDITS = {

@@ -1,6 +1,7 @@
 """Megatron's files, read by hand. tests/readers/test_megatron.py reads them with Megatron itself."""
 
 import json
+import re
 import struct
 from pathlib import Path
 
@@ -223,6 +224,17 @@ def test_the_cache_is_tolerated_until_an_overwrite_removes_it(corpus, out, optio
     build(corpus, out, overwrite=True, **options)
     assert not (out / "train-000001").exists() and kept.exists()
     assert ("--data-cache-path" in capsys.readouterr().err) == bool(options)
+
+
+def test_the_cache_is_named_after_every_split(corpus, tmp_path):
+    def cache_name(folder, test_documents, location):
+        convert(corpus, tmp_path / folder, split={"test": save(tmp_path / "test.jsonl", test_documents)})
+        lines = OpenDataset.at(tmp_path / folder).manifest.loading_lines(location)
+        (name,) = set(re.findall(r"megatron-cache-\w+", "\n".join(lines)))
+        return name
+
+    first = cache_name("a", ["one", "two"], "a")
+    assert first == cache_name("b", ["one", "two"], "s3://bucket/b") != cache_name("c", ["one", "three"], "a")
 
 
 def test_a_place_that_megatron_cannot_use_is_mended_by_url_prefix(corpus, tmp_path, capsys):

@@ -1,7 +1,10 @@
 """Our Megatron files in megatron-core's own readers."""
 
 import itertools
+import os
 import re
+import shlex
+import shutil
 from collections import Counter
 from types import SimpleNamespace
 
@@ -11,6 +14,7 @@ import pytest
 from tests import reference
 from tests.corpora import build, save, texts
 from tests.pipeline.test_real_tokenizers import stock_encoder
+from wdsbuild.cli import main
 
 pytest.importorskip("megatron.core")
 
@@ -32,13 +36,14 @@ def process_group(monkeypatch):
     torch.distributed.destroy_process_group()
 
 
-def train_set(out, samples=None):
+def train_set(out, samples=None, cache=None):
     """As Megatron-LM makes it of --data-args-path and --split 100,0,0."""
     config = GPTDatasetConfig(
         random_seed=0,
         sequence_length=LENGTH,
         blend=get_blend_from_list((out / "train.blend").read_text().split()),
         split="100,0,0",
+        path_to_cache=cache,
         tokenizer=SimpleNamespace(vocab_size=257, eod=256, eos=256, unique_identifiers={"class": "bytes"}),
         reset_position_ids=False,
         reset_attention_mask=False,
@@ -92,6 +97,49 @@ def test_one_prefix_also_after_an_overwrite(tmp_path):
         assert (out / "train-000000/cache").is_dir()
         assert len(dataset) == (sum(map(len, documents)) - 1) // LENGTH
         assert [ids_of(dataset[number]) for number in range(len(dataset))] == reference_samples(dataset, documents)
+
+
+def printed_cache(shown):
+    flags = shlex.split(re.search("# For Megatron-LM: (.*)", shown)[1])
+    return flags[flags.index("--data-cache-path") + 1]
+
+
+def documents_reached(dataset):
+    return sum(dataset[number]["labels"].tolist().count(256) for number in range(len(dataset)))
+
+
+def test_the_printed_cache_is_never_stale(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    out = tmp_path / "out"
+    command = "build a.jsonl --out out --format megatron --tokenizer bytes --validation-frac 0 --overwrite --workers 1"
+    caches = []
+    for words in (5, 50):  # As many documents each time, or Megatron would not look in its cache.
+        corpus = texts(200, words=words)
+        save(tmp_path / "a.jsonl", corpus)
+        assert main(command.split()) == 0
+        caches.append(printed_cache(capsys.readouterr().out))
+        documents = list(map(reference.as_bytes, corpus))
+        for cache in (caches[-1], f"scratch/{os.path.basename(caches[-1])}", caches[0]):
+            dataset = train_set(out, cache=cache)
+            assert os.listdir(cache) and documents_reached(dataset) >= 195
+            assert [ids_of(dataset[n]) for n in range(len(dataset))] == reference_samples(dataset, documents)
+    stale = train_set(out, cache=f"scratch/{os.path.basename(caches[0])}")
+    assert len(stale) < len(dataset) / 4
+    assert os.path.normpath(f"out/{printed_cache((out / 'README.md').read_text())}") == os.path.relpath(caches[1])
+
+
+def test_a_path_with_a_space_stops_megatron_until_a_link_is_indexed(tmp_path, process_group, capsys):
+    corpus = texts(40)
+    build(save(tmp_path / "a.jsonl", corpus), tmp_path / "first", format="megatron", validation_frac=0)
+    out = shutil.move(tmp_path / "first", tmp_path / "my data")
+    assert main(["index", str(out)]) == 0 and "Then run `wdsbuild index`" in capsys.readouterr().err
+    with pytest.raises(AssertionError):
+        train_set(out)
+    (tmp_path / "link").symlink_to(out)
+    assert main(["index", str(tmp_path / "link")]) == 0
+    dataset = train_set(out, cache=printed_cache(capsys.readouterr().out))
+    documents = list(map(reference.as_bytes, corpus))
+    assert [ids_of(dataset[number]) for number in range(len(dataset))] == reference_samples(dataset, documents)
 
 
 def test_a_blend_gives_the_asked_shares(tmp_path, process_group):

@@ -76,9 +76,12 @@ def run_verify(dataset: str, as_json: bool) -> None:
 
 def run_index(dataset: str, url_prefix: str | None) -> None:
     from wdsbuild.dataset import lists
+    from wdsbuild.dataset.opened import OpenDataset
 
     written = lists.index(dataset, url_prefix)
-    show(printable(f"Wrote {listing(written)}." if written else f"The lists of {redact(dataset)} are up to date."))
+    done = f"Wrote {listing(written)}." if written else f"The lists of {redact(dataset)} are up to date."
+    loading = OpenDataset.at(dataset).manifest.loading_lines(redact(url_prefix or dataset))
+    show(printable("\n  ".join([f"{done}\n\nLoad it with:", *loading])))
 
 
 def _counted(number: int, noun: str) -> str:

@@ -44,7 +44,7 @@ class Megatron(Container):
     trainer_mixes = True
     replacement_warning = (
         "Megatron knows its index cache by the files' paths, not by their content. The cache beside the shards is "
-        "removed. If it keeps one elsewhere (--data-cache-path, --object-storage-cache-path), empty that."
+        "removed. For a --data-cache-path elsewhere, take the new name from the summary or README.md."
     )
 
     def sample_bytes(self, layout: Layout, lengths: Array) -> Array:
@@ -111,14 +111,20 @@ class Megatron(Container):
         if not _is_readable(folder):
             lines.append("# Megatron cannot read from there. From a local copy of the folder:")
             folder = os.curdir
+        first_prefix = storage.join(folder, _prefix(split.shards[0].name))
+        cache = f"megatron-cache-{split.dataset_hash}"
         options = ""
-        if not storage.is_local(folder):
+        if storage.is_local(folder):
+            cache = storage.join(first_prefix, cache)  # All nodes see it there, and --overwrite removes it.
+        else:
             lines.append("from megatron.core.datasets.object_storage_utils import ObjectStorageConfig")
-            options = ", mmap=False, object_storage_config=ObjectStorageConfig('megatron-indexes')"
-        stem = storage.join(folder, _prefix(split.shards[0].name).removesuffix("000000"))
+            options = f", mmap=False, object_storage_config=ObjectStorageConfig({cache!r})"
+        stem = first_prefix.removesuffix("000000")
         lines.append(f"prefixes = [{stem!r} + f'{{number:06d}}' for number in range({len(split.shards)})]")
         lines.append(f"shards = [IndexedDataset(prefix{options}) for prefix in prefixes]")
-        lines.append(f"# For Megatron-LM: {_flags(folder, split.name)}")
+        lines.append(f"# For Megatron-LM: {_flags(folder, split.name, cache)}")
+        lines.append("# That cache is named after the content. Another build's cache would give wrong samples.")
+        lines.append(f"# A trainer that reads a .bin as a flat file must take its ids as {split.layout.dtype}.")
         if any(shard.weight for shard in split.shards):
             lines.append(f"# The shards hold each source once. {_blend_name(split.name)} has the mix's weights.")
         return lines
@@ -187,15 +193,16 @@ def _is_readable(location: str) -> bool:
     return storage.is_local(location) or storage.scheme(location) in _BUCKET_SCHEMES
 
 
-def _flags(folder: str, split: str) -> str:
+def _flags(folder: str, split: str, cache: str) -> str:
     """Megatron-LM's flags for training on all of a split, on one line."""
     if not storage.is_local(folder):
         return (
             f"--data-args-path {_blend_name(split)} --split 100,0,0 --no-mmap-bin-files "
-            "--object-storage-cache-path megatron-indexes, with a local copy of that blend"
+            f"--data-cache-path {cache} --object-storage-cache-path {cache} (with a local copy of that blend)"
         )
-    blend = printable(shlex.quote(storage.join(folder, _blend_name(split)))).replace("\n", "\\n")
-    return f"--data-args-path {blend} --split 100,0,0"
+    blend = storage.join(folder, _blend_name(split))
+    flags = shlex.join(["--data-args-path", blend, "--split", "100,0,0", "--data-cache-path", cache])
+    return printable(flags).replace("\n", "\\n")
 
 
 def _index_bytes(documents: int) -> int:

@@ -88,7 +88,16 @@ class WebDataset(Container):
             loader,
             *use,
             f"samples = wdsbuild.webdataset({arguments})  # a stock wds.WebDataset",
+            *self._wids_lines(split),
         ]
+
+    def _wids_lines(self, split: StoredSplit) -> list[str]:
+        """wids takes whatever its cache holds under a shard's name for that shard, so other data gets another cache."""
+        if not (name := self._wids_name(split.name)) or not split.shards:
+            return []
+        cache = f"wids-cache-{split.dataset_hash}"
+        arguments = f"{storage.join(split.url, name)!r}, cache_dir={cache!r}, transformations=[]"
+        return [f"# For wids: wids.ShardListDataset({arguments})"]
 
     def contents(self, layout: Layout) -> list[str]:
         return [codec.suffix for codec in codecs_of(layout)]
