@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol, cast
 import msgspec
 import numpy as np
 
-from wdsbuild.errors import printable, redact
+from wdsbuild.errors import printable, redact, without_data
 from wdsbuild.long_text import LongText, Text
 from wdsbuild.remarks import bounded
 from wdsbuild.rows import Array
@@ -25,6 +25,7 @@ EXCERPT_CHARACTERS = 600
 
 FILTERED = "filtered"
 CONTAMINATED = "contaminated"
+BAD_RECORD = "bad_record"
 
 
 class Rendered(Protocol):
@@ -178,7 +179,7 @@ class Tally(msgspec.Struct):
     warnings: list[str] = []
     """What may not be as the user meant: the first of each topic, and at most MAX_WARNINGS."""
     matches: dict[str, int] = {}
-    """How many documents were dropped for each text of a benchmark."""
+    """How many documents were dropped for each item of a benchmark, by its place."""
     found_fields: list[str] = []
     """Those of the fields that the steps use that any record had."""
     other_fields: list[str] = []
@@ -208,6 +209,11 @@ class Tally(msgspec.Struct):
     def top_matches(self, most: int) -> dict[str, int]:
         """The `matches` that dropped the most documents."""
         return dict(sorted(self.matches.items(), key=lambda entry: (-entry[1], entry[0]))[:most])
+
+    def to_store(self) -> "Tally":
+        """The tally as a file keeps it. Its problems have their places, and quote nothing."""
+        parts = (problem.partition(": ") for problem in self.problems)
+        return msgspec.structs.replace(self, problems=[f"{place}: {without_data(fault)}" for place, _, fault in parts])
 
     def skip(self, record: Skipped) -> None:
         self.skipped[record.reason] = self.skipped.get(record.reason, 0) + 1
@@ -308,8 +314,6 @@ class Parsed:
         positions = self.positions()
         unwanted = set(indexes)
         skipped = [Skipped(positions[index], reason, detail) for index, detail in zip_longest(indexes, details)]
-        for number, index in enumerate(indexes[:EXAMPLES] if details else ()):
-            skipped[number] = skipped[number]._replace(excerpt=excerpt_of(self.contents[index]))
         return replace(
             self,
             contents=[content for index, content in enumerate(self.contents) if index not in unwanted],

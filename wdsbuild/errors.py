@@ -69,6 +69,26 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\u
 # In abfs://container@account/, what is before the @ is no credential.
 _AZURE_SCHEMES = ("abfs://", "abfss://", "az://", "wasb://", "wasbs://")
 _AZURE_CONTAINER = re.compile(r"[\w$-]{1,63}@")
+# A message shows a record's data as a repr, in brackets or after a colon. This matches up to the first such place.
+_OWN_WORDS = re.compile(
+    r"(?:--where .*? cannot be evaluated|--transform \S+)?"
+    r"(?:[A-Za-z]+-?\d+|[A-Za-z ,.;=_-]"  # Words, also such as UTF-8.
+    r"|(?<=[a-z]{2})'s\b"  # A possessive, which b's... is not.
+    r"|\d+(?:,\d{3})*(?= [A-Za-z])"  # A count.
+    r'|"[\w.]+"(?= (?:field|is)\b))*',  # A field's name.
+    re.DOTALL,
+)
+
+
+def without_data(fault: str) -> str:
+    """The message of a BadData, cut before anything that it quotes of the record or of a library's exception.
+
+    >>> without_data("a message's content must be text, not {'phone': 5550123}")
+    "a message's content must be text, not …"
+    """
+    own = _OWN_WORDS.match(fault)
+    assert own is not None
+    return fault if own[0] == fault else f"{own[0].rstrip()} …"
 
 
 def redact(text: str) -> str:

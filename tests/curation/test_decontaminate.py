@@ -38,6 +38,7 @@ def test_it_equals_the_obvious_way(seed, language, n, at_a_time):
         documents.append(typed(rng, before + quoted + after) + ".")
     # Words that run on from one document into the next are no match.
     documents += [typed(rng, fields[0][:5]) + ".", typed(rng, fields[0][5:]) + "."]
+    fields[-1] = random_words(rng, language, 26)  # A benchmark of short fields alone is refused.
     fields = [typed(rng, field) for field in fields]
     items = [{"question": fields[at], "choices": {"texts": fields[at + 1 : at + 3]}, "n": 1} for at in range(0, 12, 3)]
     with pytest.MonkeyPatch.context() as patch:
@@ -61,8 +62,8 @@ def questions(tmp_path):
 def test_the_user_is_told_what_was_looked_for_and_what_matched(corpus, questions, tmp_path):
     out = tmp_path / "out"
     result = run("build", corpus, "--out", out, "--tokenizer", "none", "--decontaminate", questions)
-    match = "natalia sold clips to 48 of her friends in april and then she"
-    assert "2 items, of which 1 are too short" in result.stdout and f'3 contaminated by "{match}"' in result.stdout
+    match = f"{questions}, item 0"
+    assert "2 items, of which 1 are too short" in result.stdout and f"3 contaminated by {match}" in result.stdout
     assert "If that is boilerplate" in result.stderr
     last = pyarrow.parquet.read_table(out / "documents").to_pylist()[-1]
     assert (last["fate"], last["detail"]) == ("contaminated", match)

@@ -180,10 +180,9 @@ def test_the_report_shows_what_went_as_text(everything, tmp_path):
     assert main(["report", str(out), "--out", str(page)]) == 0
     html = page.read_text()
     assert not any(tag in html for tag in ("<script", "<i>rude", "<u>"))
-    for shown in ("Funnel of", "&lt;u&gt;low", "&lt;i&gt;rude", "--where score &gt; 0", "b 0 b b 1 b", "matched "):
+    for shown in ("Funnel of", "&lt;u&gt;low", "&lt;i&gt;rude", "--where score &gt; 0", "jsonl, item 0", "matched "):
         assert shown in html
 
     (out / "provenance/funnel.json").unlink()
     assert wdsbuild.verify(out)["ok"] and main(["report", str(out), "--out", str(page)]) == 0
     assert "rude" not in page.read_text()
-    assert not [path for path in out.rglob("*") if path.is_file() and b"<i>rude" in path.read_bytes()]

@@ -227,8 +227,8 @@ def test_a_damaged_tokenizer_is_named(corpus, tmp_path, out):
 
 
 def test_a_later_version_says_to_upgrade(store, out):
-    (store / "manifest.json").write_text(json.dumps({"store_version": 2}))
-    with pytest.raises(wdsbuild.Error, match=r"store version 2.*Upgrade"):
+    (store / "manifest.json").write_text(json.dumps({"store_version": 3}))
+    with pytest.raises(wdsbuild.Error, match=r"store version 3.*Upgrade"):
         from_store(store, out)
 
 

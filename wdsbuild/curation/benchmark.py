@@ -1,5 +1,6 @@
 """--decontaminate: the runs of words that a benchmark has, and the search for them in documents."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,8 +10,9 @@ import msgspec
 import numpy as np
 import xxhash
 
+from wdsbuild import storage
 from wdsbuild.curation.words import Words, extended
-from wdsbuild.documents import Tally
+from wdsbuild.documents import Parsed, Tally
 from wdsbuild.errors import InputError, listing
 from wdsbuild.inputs.files import InputFile
 from wdsbuild.inputs.find.given import find_files
@@ -56,6 +58,9 @@ class Benchmark:
     """Its *runs* are the n-grams of its long fields, and its shorter fields whole. A run starts with its *head*."""
 
     files: tuple[str, ...]
+    urls: tuple[str, ...]
+    members: tuple[tuple[int, str], ...]
+    """For each file, or member of an archive: how many items come before it, and its name."""
     counts: BenchmarkCounts
     warnings: tuple[str, ...]
     lengths: tuple[int, ...]
@@ -63,6 +68,8 @@ class Benchmark:
     head_length: int
     runs: Array
     """The hash of each, sorted."""
+    run_items: Array
+    """For each of `runs`, the number of its item. Equal runs are in the order of their items."""
     head_sieves: tuple[_Sieve, _Sieve]
     run_sieve: _Sieve
 
@@ -75,11 +82,16 @@ class Benchmark:
         parser = Parser(_AllStrings(), Reading(separator=separator))
         tally = Tally()
         runs = []
+        run_items = []
+        members: list[tuple[int, str]] = []
         heads = []
         lengths: set[int] = set()
         word_count = 0
         too_short = 0
-        for parsed in parser.parse(chunk for file in files for chunk in parser.chunks(file)):
+        for parsed in (parsed for file in files for parsed in _parsed(file, parser)):
+            if parsed.count and not (members and members[-1][1] == parsed.file):
+                members.append((tally.read, parsed.file))
+            numbers = np.array(parsed.positions(), np.uint32) + tally.read
             tally.add(parsed.tally())
             items = cast(list[_Item], parsed.contents)
             words = Words.of([field for item in items for field in item.fields])
@@ -92,21 +104,32 @@ class Benchmark:
             for length, starts in _run_starts(words, head_length, ngram):
                 lengths.add(length)
                 runs.append(words.ngrams(length)[starts])
+                run_items.append(numbers[owners[np.searchsorted(words.edges, starts, "right") - 1]])
                 heads.append(words.ngrams(head_length)[starts])
         if not tally.read:
             raise InputError(f"The benchmark {name} has no records. Check --decontaminate.")
+        if not runs:
+            raise InputError(
+                f"No item of the benchmark {name} has a field of {head_length} words or more, so --decontaminate would "
+                "drop nothing. To look for shorter ones, pass a lower --ngram."
+            )
 
-        none = np.zeros(0, np.uint64)
-        all_runs = np.sort(np.concatenate([none, *runs]))
-        all_heads = np.concatenate([none, *heads])
+        all_runs = np.concatenate(runs)
+        runs.clear()
+        items_in_order = np.concatenate(run_items)[np.argsort(all_runs, kind="stable")]
+        all_runs.sort()
+        all_heads = np.concatenate(heads)
         counts = BenchmarkCounts(name, tally.read, too_short)
         return cls(
             files=tuple(file.name for file in files),
+            urls=tuple(file.url for file in files if file.url),
+            members=tuple((first, storage.hostless(member)) for first, member in members),
             counts=counts,
             warnings=(*(warning for warning in tally.warnings if "--separator" in warning), *_warnings(counts, ngram)),
             lengths=tuple(sorted(lengths)),
             head_length=head_length,
             runs=all_runs,
+            run_items=items_in_order,
             head_sieves=(_Sieve(all_heads), _Sieve(all_heads, first_bit=37)),
             run_sieve=_Sieve(all_runs, first_bit=50),
         )
@@ -115,26 +138,29 @@ class Benchmark:
     def fingerprint(self) -> str:
         return xxhash.xxh3_64_hexdigest(self.runs.tobytes())
 
-    def first_matches(self, words: Words) -> dict[int, slice]:
-        """For each text that holds a run, which of its words are the first such run."""
+    def first_matches(self, words: Words) -> dict[int, str]:
+        """For each text that holds a run, the place of the item that has the first such run."""
         hashes = words.ngrams(self.head_length)
         starts = self.head_sieves[0].passing(hashes)
         starts = starts[self.head_sieves[1].passing(hashes[starts])]
         hashes = hashes[starts]
         texts = np.searchsorted(words.edges, starts, "right") - 1
         room = words.edges[texts + 1] - starts
-        matched_lengths = np.zeros(len(starts), np.int64)
-        for length in range(self.head_length, max(self.lengths, default=0) + 1):
+        matched_runs = np.full(len(starts), -1)
+        for length in range(self.head_length, max(self.lengths) + 1):
             if length in self.lengths:
                 likely = self.run_sieve.passing(hashes)
-                is_run = self.runs.take(np.searchsorted(self.runs, hashes[likely]), mode="clip") == hashes[likely]
-                matched_lengths[likely[is_run & (length <= room[likely])]] = length
+                nearest = np.searchsorted(self.runs, hashes[likely])
+                is_run = (self.runs.take(nearest, mode="clip") == hashes[likely]) & (length <= room[likely])
+                matched_runs[likely[is_run]] = nearest[is_run]
             hashes = extended(hashes, words.hashes.take(starts + length, mode="clip"))
-        matches = np.flatnonzero(matched_lengths)
+        matches = np.flatnonzero(matched_runs >= 0)
         firsts = matches[np.unique(texts[matches], return_index=True)[1]]
-        offsets = starts[firsts] - words.edges[texts[firsts]]
-        found = zip(texts[firsts].tolist(), offsets.tolist(), matched_lengths[firsts].tolist())
-        return {text: slice(offset, offset + length) for text, offset, length in found}
+        return dict(zip(texts[firsts].tolist(), map(self._place, self.run_items[matched_runs[firsts]].tolist())))
+
+    def _place(self, item: int) -> str:
+        first, name = self.members[bisect_right(self.members, item, key=lambda member: member[0]) - 1]
+        return f"{name}, item {item - first}"
 
 
 def _files_of(inputs: Sequence[object]) -> Iterator[InputFile]:
@@ -143,6 +169,15 @@ def _files_of(inputs: Sequence[object]) -> Iterator[InputFile]:
             yield from _files_of(cast(tuple[object, ...], group))
     else:
         yield from find_files(list(inputs) if len(inputs) > 1 or isinstance(inputs[0], Mapping) else inputs[0])[0]
+
+
+def _parsed(file: InputFile, parser: Parser) -> Iterator[Parsed]:
+    count = 0
+    for parsed in parser.parse(parser.chunks(file)):
+        count += parsed.count
+        yield parsed
+    if not count and file.stamp is None:
+        raise InputError(f"The benchmark {file.name} has no records, or has been read already. Pass a list or a file.")
 
 
 def _run_starts(words: Words, shortest: int, ngram: int) -> Iterator[tuple[int, Array]]:

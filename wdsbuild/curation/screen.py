@@ -6,7 +6,7 @@ import numpy as np
 
 from wdsbuild.curation.benchmark import Benchmark
 from wdsbuild.curation.signatures import BINS, SIGNATURE, signatures_of
-from wdsbuild.curation.words import Words, words_in
+from wdsbuild.curation.words import Words
 from wdsbuild.documents import CONTAMINATED, Parsed, text_of
 from wdsbuild.fingerprints import digest
 
@@ -28,11 +28,10 @@ class WordScreen:
         texts = list(map(text_of, parsed.contents))
         if self.signs:
             parsed.columns[SIGNATURE] = np.empty((len(texts), BINS), np.uint16)
-        matches = {}
+        matches: dict[int, str] = {}
         for first, words in Words.in_lots(texts):
             if self.signs:
                 parsed.columns[SIGNATURE][first : first + len(words)] = signatures_of(words)
             if self.benchmark:
-                for text, run in self.benchmark.first_matches(words).items():
-                    matches[first + text] = " ".join(words_in(texts[first + text], run))
+                matches |= {first + text: item for text, item in self.benchmark.first_matches(words).items()}
         return parsed.skipping(list(matches), CONTAMINATED, list(matches.values()))

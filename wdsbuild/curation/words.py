@@ -7,7 +7,6 @@ character is a word. Everything else only separates words.
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 
@@ -95,16 +94,6 @@ class Words:
 def extended(grams: Array, next_words: Array) -> Array:
     """The hashes of n-grams with one more word each."""
     return grams * _ODD + next_words
-
-
-def words_in(text: Text, which: slice) -> list[str]:
-    """Some of the words themselves, for showing to a user.
-
-    >>> words_in("Grüße, 世界!", slice(0, 2))
-    ['grüsse', '世']
-    """
-    words = (word for some in _excerpts(text) for word in _folded(some).split("\0") if word)
-    return list(islice(words, which.start, which.stop))
 
 
 def _folded(text: str) -> str:

@@ -107,6 +107,9 @@ def _body(manifest: Manifest) -> list[str]:
         "|---|--:|--:|--:|---|",
         *rows,
         "",
+        # As an indented block of code, in which Markdown reads no markup.
+        *(f"    {entry.line}" for entry in manifest.curation),
+        *[""] * bool(manifest.curation),
         "From this folder:",
         "",
         "```python",

@@ -82,6 +82,6 @@ class Ledger(msgspec.Struct):
     """How many of the tokens made stand for text that the tokenizer cannot spell."""
     benchmarks: list[BenchmarkCounts] = []
     top_matches: dict[str, int] = {}
-    """The TOP_MATCHES runs of the benchmarks' words that dropped the most documents, and how many."""
+    """The places of the TOP_MATCHES items of the benchmarks that dropped the most documents, and how many."""
     remarks: dict[str, int] = {}
     """How many of the tokenized examples have each remark, such as "unused field: score"."""

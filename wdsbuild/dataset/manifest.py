@@ -1,5 +1,7 @@
 """manifest.json: what a dataset holds. It is written last, and has no time, host name or credential."""
 
+import shlex
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -10,10 +12,10 @@ from wdsbuild.containers.base import Container, Shard, StoredSplit
 from wdsbuild.containers.layout import Layout
 from wdsbuild.containers.table import CONTAINERS, container_for
 from wdsbuild.dataset.ledger import Ledger, TokenLedger
-from wdsbuild.errors import DamagedError, Error, NotFoundError, StorageError, UsageError, masked
+from wdsbuild.errors import DamagedError, Error, NotFoundError, StorageError, UsageError, masked, printable
 from wdsbuild.fingerprints import digest
 from wdsbuild.inputs.find.ours import is_store
-from wdsbuild.options.fields import TRAIN, Reading
+from wdsbuild.options.fields import TRAIN, Reading, flag_of
 
 FORMAT_VERSION = 2
 """The highest that this release reads. A dataset states the lowest that describes it."""
@@ -50,6 +52,34 @@ class MixedSource(msgspec.Struct):
     epochs: float
 
 
+class Curation(msgspec.Struct):
+    """How a source was curated; or a part of it, if its stores and its text differ."""
+
+    source: str | None
+    """Its name in a mix, or its split. None for a plain build's inputs."""
+    part: str | None
+    """A store's name, or "text"."""
+    options: dict[str, Any]
+    """Those that took effect, and no others."""
+
+    @property
+    def line(self) -> str:
+        """As in "curation of web: --where 'score > 1' --dedup"."""
+        words = []
+        for name, value in self.options.items():
+            for one in value if isinstance(value, list) else [value]:
+                words += [flag_of(name)] if one is True else [flag_of(name), shlex.quote(str(one))]
+        subject = ", ".join(filter(None, [self.source, self.part]))
+        line = f"curation{f' of {subject}' if subject else ''}: {' '.join(words) or 'none'}"
+        return printable(line).replace("\n", "\\n")
+
+
+def curation_options(reading: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of some recorded options that drop or change documents as they are read, if they are set."""
+    names = ["where", "transform", "min_chars", "decontaminate", *["ngram"] * bool(reading.get("decontaminate"))]
+    return {name: masked(reading[name]) for name in names if reading.get(name)}
+
+
 class TokenizerInfo(msgspec.Struct):
     name: str
     fingerprint: str
@@ -74,6 +104,8 @@ class Manifest(msgspec.Struct):
     sources: list[MixedSource] = []
     provenance_version: int | None = None
     """None if the dataset has no provenance."""
+    curation: list[Curation] = []
+    """Empty if no source had any, and in a dataset of release 1.0."""
 
     def __post_init__(self) -> None:
         if not self.splits or _NEEDED_OPTIONS - self.recipe.keys():

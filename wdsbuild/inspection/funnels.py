@@ -1,11 +1,23 @@
 """What the report shows of each source's funnel."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from difflib import SequenceMatcher
+from functools import partial
 from typing import NamedTuple
 
+import msgspec
+
 from wdsbuild.dataset.provenance.funnel import Example, Excerpt, Funnel
+from wdsbuild.documents import Origin, Skip
+from wdsbuild.errors import BadData, redact
+from wdsbuild.inputs.picking import TextPicker
+from wdsbuild.inputs.places import Located, Unreachable, records_at
+
+_EXCERPT_CHARACTERS = 600
+_MOST_BYTES = 256 << 20
+"""How far into a file an example is looked for."""
 
 _STAGES = (
     "bad_record", "filtered", "missing", "null", "empty", "too_short", "contaminated", "over_limit", "no_tokens",
@@ -32,6 +44,8 @@ class Shown(NamedTuple):
     detail: str | None
     text: Marked
     original: Marked
+    unreachable: str | None
+    """Why a text is not shown."""
 
 
 class ShownFunnel(NamedTuple):
@@ -41,7 +55,51 @@ class ShownFunnel(NamedTuple):
     examples: dict[str, list[Shown]]
 
 
-def shown_funnel(funnel: Funnel, decode: Callable[[Sequence[int]], str]) -> ShownFunnel:
+_Texts = Mapping[str, str | Unreachable]
+"""The starts of records, by their origins."""
+
+
+def shown_funnels(
+    funnels: Sequence[Funnel], inputs: Sequence[Sequence[Located]], decode: Callable[[Sequence[int]], str]
+) -> list[ShownFunnel]:
+    """`inputs` says where the inputs of each source lay. The texts of the examples are read from there."""
+    shown = []
+    for number, funnel in enumerate(funnels):
+        examples = [example for fate in funnel.fates.values() for example in fate.examples]
+        own = _read([one.origin for one in examples], inputs[number] if number < len(inputs) else [])
+        # A copy's original may be in any source.
+        everywhere = [located for source in inputs for located in source] if all(inputs) else []
+        originals = _read([one.detail for one in examples if one.is_copy and one.detail], everywhere)
+        shown.append(_shown_funnel(funnel, partial(_shown, own, originals, decode)))
+    return shown
+
+
+def _read(origins: Sequence[str], inputs: Sequence[Located]) -> _Texts:
+    places = {}
+    for origin in origins:
+        file, _, number = origin.rpartition(", record ")
+        places[origin] = Origin(file, int(number)) if number.isdecimal() else Origin("", 0)
+    found = records_at(inputs, places.values(), _MOST_BYTES)
+    text_keys = [located.text_key for located in inputs if located.text_key]
+    return {origin: _start_of(found[place], text_keys) for origin, place in places.items()}
+
+
+def _start_of(record: object, text_keys: Sequence[str]) -> str | Unreachable:
+    """The start of a record's text; or of its JSON, if it has none."""
+    if isinstance(record, Unreachable):
+        return record
+    for key in text_keys:
+        with suppress(Skip, BadData):
+            return redact(TextPicker(key)(record)[:_EXCERPT_CHARACTERS])
+    if isinstance(record, str | BadData):
+        return redact(str(record)[:_EXCERPT_CHARACTERS])
+    try:
+        return redact(msgspec.json.encode(record, enc_hook=str).decode()[:_EXCERPT_CHARACTERS])
+    except (TypeError, ValueError, RecursionError):
+        return Unreachable("it cannot be written as JSON")
+
+
+def _shown_funnel(funnel: Funnel, show: Callable[[Example], Shown]) -> ShownFunnel:
     read = left = sum(fate.records for fate in funnel.fates.values())
     reasons = [
         reason for reason in dict.fromkeys([*_STAGES, *funnel.fates]) if reason in funnel.fates.keys() - {"kept"}
@@ -54,18 +112,22 @@ def shown_funnel(funnel: Funnel, decode: Callable[[Sequence[int]], str]) -> Show
         label = reason.replace("_", " ")
         stages.append(Stage(label, fate.records, left, 100 * fate.records / read, 100 * left / read))
         if fate.examples:
-            examples[label] = [_shown(example, decode) for example in fate.examples]
+            examples[label] = list(map(show, fate.examples))
     return ShownFunnel(funnel.source, read, stages, examples)
 
 
-def _shown(example: Example, decode: Callable[[Sequence[int]], str]) -> Shown:
-    def text_of(excerpt: Excerpt | None) -> str:
-        return decode(excerpt) if isinstance(excerpt, list) else excerpt or ""
+def _shown(own: _Texts, originals: _Texts, decode: Callable[[Sequence[int]], str], example: Example) -> Shown:
+    def stored(excerpt: Excerpt | None) -> str | None:
+        return decode(excerpt) if isinstance(excerpt, list) else excerpt
 
-    text = text_of(example.excerpt)
-    if example.original is None:
-        return Shown(example.origin, example.detail, [(text, False)] if text else [], [])
-    return Shown(example.origin, example.detail, *_compared(text, text_of(example.original)))
+    text = stored(example.excerpt) or own[example.origin]
+    original = originals[example.detail] if example.is_copy and example.detail else stored(example.original)
+    if isinstance(text, Unreachable):
+        return Shown(example.origin, example.detail, [], [], f"Its text cannot be shown: {text.why}")
+    if isinstance(original, str):
+        return Shown(example.origin, example.detail, *_compared(text, original), None)
+    why = f"The text that it matched cannot be shown: {original.why}" if original else None
+    return Shown(example.origin, example.detail, [(text, False)] if text else [], [], why)
 
 
 def _compared(one: str, other: str) -> tuple[Marked, Marked]:

@@ -13,11 +13,12 @@ from wdsbuild.dataset.ledger import TOP_MATCHES
 from wdsbuild.dataset.manifest import RUN, Split
 from wdsbuild.dataset.opened import OpenDataset
 from wdsbuild.dataset.provenance import funnel
+from wdsbuild.dataset.run import load_inputs
 from wdsbuild.errors import BadData, DamagedError, UsageError, human_bytes, printable
 from wdsbuild.inputs.find.ours import is_store
 from wdsbuild.inspection import store_summary, stores, summary
 from wdsbuild.inspection.decoding import DecodedSample, SampleDecoder
-from wdsbuild.inspection.funnels import shown_funnel
+from wdsbuild.inspection.funnels import shown_funnels
 from wdsbuild.store.opened import OpenStore
 
 _SAMPLES_PER_SPLIT = 3
@@ -80,6 +81,7 @@ def render(folder: str) -> str:
         run=run,
         size=sum(shard.bytes for split in manifest.splits.values() for shard in split.shards),
         notes=summary.notes(manifest),
+        curation=[entry.line for entry in manifest.curation],
         split_rows=summary.split_rows(manifest),
         source_rows=summary.source_rows(manifest),
         document_flow=_flow_rows(("kept", kept), ("lost", _labelled("skipped", documents.skipped))),
@@ -88,7 +90,7 @@ def render(folder: str) -> str:
         ),
         lengths=_length_bars(manifest.ledger.length_histogram),
         shard_charts=[_shard_chart(name, split, run) for name, split in manifest.splits.items() if split.shards],
-        funnels=[shown_funnel(one, decoder.text) for one in _load_funnels(folder)],
+        funnels=shown_funnels(_load_funnels(folder), load_inputs(folder), decoder.text),
         samples=_samples(dataset, decoder),
     )
 
@@ -102,6 +104,7 @@ def _render_store(store: OpenStore) -> str:
         headline=store_summary.headline(store.manifest),
         manifest=store.manifest,
         notes=store_summary.notes(store.manifest),
+        curation=store_summary.curation(store.manifest),
         record_flow=_flow_rows(("kept", {"kept": counts.documents}), ("lost", skipped)),
         matches=counts.tally.top_matches(TOP_MATCHES),
         lengths=_length_bars(counts.length_histogram),

@@ -7,6 +7,7 @@ import msgspec
 
 from wdsbuild import remarks
 from wdsbuild.dataset.ledger import TOP_MATCHES
+from wdsbuild.dataset.manifest import Curation, curation_options
 from wdsbuild.errors import human_bytes, printable, redact
 from wdsbuild.inspection import summary
 from wdsbuild.store.manifest import StoreManifest
@@ -30,6 +31,7 @@ def of_store(manifest: StoreManifest, url: str) -> str:
         f"tokens: {counts.tokens:,}",
         f"size: {human_bytes(sections.bytes)} in {sections.count:,} section{'' if sections.count == 1 else 's'}",
         *([] if manifest.options["chat"] else [summary.marks(manifest.tokenizer)]),
+        *curation(manifest),
         *(f"note: {note}" for note in notes(manifest)),
     ]
     return printable("\n".join(lines))
@@ -39,6 +41,12 @@ def headline(manifest: StoreManifest) -> str:
     tokenizer = manifest.tokenizer
     engine = "" if tokenizer.engine == tokenizer.name else f" ({tokenizer.engine})"
     return f"a token store of {tokenizer.name}{engine}, split seed {manifest.options['split_seed']}"
+
+
+def curation(manifest: StoreManifest) -> list[str]:
+    """A line, if there was any."""
+    options = curation_options(manifest.options)
+    return [Curation(None, None, options).line] if options else []
 
 
 def notes(manifest: StoreManifest) -> list[str]:

@@ -34,6 +34,7 @@ def of_manifest(manifest: Manifest, url: str) -> str:
         f"{unit}: {tokens.made:,} made + {tokens.padding:,} padding{repeated} = {tokens.written:,} written + "
         + by_reason(tokens.dropped, "dropped"),
         *([marks(manifest.tokenizer)] if manifest.tokenizer and not manifest.recipe.get("chat") else []),
+        *(entry.line for entry in manifest.curation),
         *(f"note: {note}" for note in notes(manifest)),
         *(_table(source_rows(manifest)) if manifest.sources else ()),
     ]
@@ -138,7 +139,7 @@ def benchmark_notes(benchmarks: Sequence[BenchmarkCounts], top_matches: Mapping[
         for one in benchmarks
     ]
     top = list(top_matches.items())[:_SHOWN_MATCHES]
-    return looked_for + [f'{count:,} contaminated by "{words}"' for words, count in top]
+    return looked_for + [f"{count:,} contaminated by {item}" for item, count in top]
 
 
 def reading_notes(unknown_tokens: int, surrogates: int, bad_files: int, passed_over: int) -> list[str]:

@@ -13,17 +13,19 @@ from wdsbuild.curation.benchmark import BenchmarkCounts
 from wdsbuild.dataset.ledger import TOP_MATCHES, DocumentLedger, Ledger, Losses, TokenLedger
 from wdsbuild.dataset.manifest import (
     PAIRS_VERSION,
+    Curation,
     Manifest,
     MixedSource,
     Split,
     TokenizerInfo,
+    curation_options,
     for_manifest,
     recorded_reading,
 )
 from wdsbuild.dataset.provenance.index import PROVENANCE_VERSION, Checksum, Index, SampleOrder, shards_hash
 from wdsbuild.documents import Tally
 from wdsbuild.errors import masked
-from wdsbuild.options.fields import TRAIN, Recipe
+from wdsbuild.options.fields import TRAIN, Reading, Recipe
 from wdsbuild.packing import mixing
 from wdsbuild.pipeline.collect import Tokenized
 from wdsbuild.pipeline.plan import SplitPlan
@@ -95,6 +97,7 @@ class Accounts:
             splits,
             self._mixed_sources(usage),
             PROVENANCE_VERSION,
+            curation=_curation(self.corpus.sources),
         )
 
     def _all_losses(self, plan: SplitPlan, usage: UsageTable) -> Losses:
@@ -179,8 +182,38 @@ class Accounts:
         if any(own_options):
             recipe["source_options"] = own_options
         recipe |= masked(recipe)
-        readings = [recorded_reading(source.parser.reading) for source in self.corpus.sources]
+        readings = list(map(_common_reading, self.corpus.sources))
         return recipe | (readings[0] if all(reading == readings[0] for reading in readings) else {"reading": readings})
+
+
+def _readings(source: Source) -> list[tuple[str, dict[str, object]]]:
+    """The name and the recorded options of each part of a source: its text, if it has any, and its stores."""
+    text = [("text", recorded_reading(source.parser.reading))] if source.files else []
+    return text + [(for_manifest(store.name), recorded_reading(store.reading)) for store in source.stores]
+
+
+def _common_reading(source: Source) -> dict[str, object]:
+    """A source's recorded options, without the curation that only some of its parts had."""
+    first, *others = (reading for _, reading in _readings(source))
+    defaults = recorded_reading(Reading())
+    partial = [name for name in curation_options(first) if any(other[name] != first[name] for other in others)]
+    return first | {name: defaults[name] for name in partial}
+
+
+def _curation(sources: Sequence[Source]) -> list[Curation]:
+    entries = []
+    for source in sources:
+        recipe = source.given.recipe
+        copies: dict[str, object] = {"dedup": True} if recipe.dedup else {}
+        if recipe.near_dedup:
+            copies = {"near_dedup": True, "similarity": recipe.similarity}
+        name = for_manifest(source.name) if source.weight else source.split
+        parts = [(part, curation_options(reading) | copies) for part, reading in _readings(source)]
+        if all(options == parts[0][1] for _, options in parts):
+            entries.append(Curation(name, None, parts[0][1]))
+        else:
+            entries += [Curation(name, part, options) for part, options in parts]
+    return entries if any(entry.options for entry in entries) else []
 
 
 def ledger_of(

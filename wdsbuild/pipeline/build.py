@@ -102,12 +102,12 @@ def _flow(runner: Runner, settings: Settings, corpus: Corpus, stages: Stages, ou
         shards = shard_tasks(runner.work, plans, samples, container, settings.recipe.prefix, destination)
         provenance = list(volume_tasks(volumes, accounts.selection, plans, accounts.source_names, destination))
         receipts = write(runner, plans, shards, provenance, stages.container, destination.url)
-        has_ids = [corpus.tokenizer is not None and one.split not in settings.recipe.raw for one in corpus.sources]
         fates = [(done.volume.source, done.fates) for done in receipts.volumes]
-        write_funnels(destination.url, accounts.source_names, stores, has_ids, fates)
+        write_funnels(destination.url, accounts.source_names, fates)
         manifest = accounts.manifest(receipts, stages.container)
         index = accounts.provenance_index(manifest, receipts, id_tables)
-        return Written(manifest, index, _run_report(runner, settings.runtime.backend, manifest, receipts))
+        report = _run_report(runner, settings.runtime.backend, manifest, receipts)
+        return Written(manifest, index, report | as_dict(corpus.run_inputs()))
 
     return output.commit(write_files)
 

@@ -22,6 +22,7 @@ from wdsbuild.pipeline.parcels import FileGroup, group_files
 from wdsbuild.pipeline.prepare import Corpus, Source
 from wdsbuild.store.opened import OpenStore
 from wdsbuild.tokenizing.tokenizer import Tokenizer
+from wdsbuild.tokens.section import STORE_VERSION
 from wdsbuild.version import __version__
 
 _MOST_PARTED_FILES = 1024
@@ -62,7 +63,7 @@ def store_claim_of(corpus: Corpus, recipe: Recipe, copies: Iterable[str]) -> Cla
         tokenizer=_tokenizer_identity(corpus.tokenizer),
         template=_templates_identity(corpus.sources),
         engine=None,
-        side_files=[SECTION_TABLE, *copies],
+        side_files=[SECTION_TABLE, RUN, *copies],
         inputs=[_source_claim(source, recipe) for source in corpus.sources],
         folders=[SECTION_FOLDER, TOKENIZER_FOLDER],
         kind=STORE,
@@ -91,7 +92,7 @@ def file_groups(sources: Sequence[Source], recipe: Recipe, claim: Claim) -> list
         limits = source.limits and (source.limits.most, source.route.splits, source.route.share)
         options = replace(EncoderOptions.of(source.given.recipe), chat_template=None, concat_text=None)
         encoder = type(source.encoder).__name__, source.encoder.columns, source.encoder.template_fingerprint, options
-        key = digest(encoding, number, claimed.reading, claimed.steps, limits, encoder)
+        key = digest(encoding, STORE_VERSION, number, claimed.reading, claimed.steps, limits, encoder)
         identities = (own for one, own in zip(source.found.inputs, claimed.files) if isinstance(one, InputFile))
         for stores_before, run in enumerate(source.found.runs):
             for files in [run] if source.limits and run else group_files(run):

@@ -25,9 +25,9 @@ from wdsbuild.pipeline.call import Call, tokenize_call
 from wdsbuild.pipeline.collect import Tokenized
 from wdsbuild.pipeline.identity import file_groups, store_claim_of, store_options, tokenizer_copies
 from wdsbuild.pipeline.prepare import Corpus, Source, prepare
-from wdsbuild.store.manifest import CHAT_TEMPLATE, STORE_VERSION, SectionTotals, StoreManifest, encode_table
+from wdsbuild.store.manifest import CHAT_TEMPLATE, SectionTotals, StoreManifest, encode_table
 from wdsbuild.store.output import open_store_output
-from wdsbuild.tokens.section import Counts
+from wdsbuild.tokens.section import STORE_VERSION, Counts
 
 _MOST_MATCHES = 100
 
@@ -83,7 +83,7 @@ def run(call: Call) -> dict[str, Any]:
         progress.warn_of(advice.on_reading(tokenized.counts))
         _refuse_if_useless(source, tokenized.counts)
         manifest = _manifest(corpus, recipe, tokenized, copies)
-        output.commit(manifest, tokenized.store)
+        output.commit(manifest, tokenized.store, corpus.run_inputs())
     return as_dict(manifest)
 
 

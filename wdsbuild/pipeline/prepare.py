@@ -10,6 +10,7 @@ from wdsbuild import storage
 from wdsbuild.curation.benchmark import BenchmarkCounts
 from wdsbuild.curation.steps import Curator, used_fields
 from wdsbuild.dataset.manifest import MANIFEST
+from wdsbuild.dataset.run import RunInputs, load_inputs
 from wdsbuild.documents import Content, Tally, text_of
 from wdsbuild.encoders.base import Encoder, EncoderOptions
 from wdsbuild.encoders.raw import RawEncoder
@@ -20,8 +21,10 @@ from wdsbuild.execution.processes import forked
 from wdsbuild.execution.progress import Progress
 from wdsbuild.inputs import advice as input_advice
 from wdsbuild.inputs.files import InputFile
+from wdsbuild.inputs.find.paths import identity
 from wdsbuild.inputs.limits import ALL, Limits
 from wdsbuild.inputs.needed import lacking_fields, refuse_lacking_fields
+from wdsbuild.inputs.places import Located
 from wdsbuild.inputs.read import Parser
 from wdsbuild.options.fields import TRAIN, Recipe
 from wdsbuild.options.resolve import SourceSettings
@@ -73,6 +76,14 @@ class Source:
     def stores(self) -> list[OpenStore]:
         """Those that are tokenized already."""
         return self.found.stores
+
+    def located(self) -> list[Located]:
+        """Where its text lies, and that of its stores. Empty if a store does not say."""
+        of_stores = [load_inputs(store.url) for store in self.stores]
+        if not all(of_stores):
+            return []
+        own = [Located.of(self.files, self.parser)] if self.files else []
+        return own + [located for sources in of_stores for located in sources[0]]
 
     def check_fields(self, tally: Tally) -> None:
         """Refuse a field of --where or --field that no record had. `tally` is of all its records."""
@@ -127,6 +138,9 @@ class Corpus:
         """The engine that makes the tokens; or that made them, if all come from stores."""
         assert self.tokenizer is not None
         return self.tokenizer.engine if self.has_text else self.stores[0].manifest.tokenizer.engine
+
+    def run_inputs(self) -> RunInputs:
+        return RunInputs([source.located() for source in self.sources])
 
     def settle_engine(self, asked: str, progress: Progress, may_fork: bool, resumed: str | None) -> str | None:
         """Load the tokenizer's engine, and return its name and version. A resumed build keeps the one that it had."""
@@ -212,6 +226,8 @@ def _load_tokenizer(call: Call, progress: Progress) -> Tokenizer:
 
 
 def _source(given: SourceSettings, found: Found, tokenizer: Tokenizer | None, curator: Curator) -> Source:
+    if _is_the_benchmark(given, found, curator):
+        given = replace(given, reading=replace(given.reading, decontaminate=()))
     recipe = given.recipe
     options = EncoderOptions.of(recipe, used_fields(given.reading))
     encoder = encoder_for(options, tokenizer)
@@ -247,6 +263,14 @@ def _source(given: SourceSettings, found: Found, tokenizer: Tokenizer | None, cu
         fingerprints=fingerprints,
         benchmark=benchmark.counts if benchmark and found.files else None,
     )
+
+
+def _is_the_benchmark(given: SourceSettings, found: Found, curator: Curator) -> bool:
+    """Whether a held-out split has a file that --decontaminate names, which would empty it."""
+    benchmark = curator.benchmark(given.reading)
+    if benchmark is None or given.split in (None, TRAIN):
+        return False
+    return not set(map(identity, benchmark.urls)).isdisjoint(identity(file.url) for file in found.files if file.url)
 
 
 def _limits_on(split: str | None, recipe: Recipe) -> dict[str, int]:

@@ -11,10 +11,8 @@ from wdsbuild.curation.benchmark import BenchmarkCounts
 from wdsbuild.dataset.manifest import MANIFEST, TokenizerInfo, as_dict, pretty
 from wdsbuild.errors import DamagedError, Error, NotFoundError
 from wdsbuild.rows import Array
-from wdsbuild.tokens.section import Counts
+from wdsbuild.tokens.section import STORE_VERSION, Counts, upgrade_counts
 from wdsbuild.tokens.store import SECTION
-
-STORE_VERSION = 1
 
 CHAT_TEMPLATE = "chat_template.jinja"
 """The copy of the file that --chat-template named."""
@@ -58,11 +56,14 @@ def load(folder: str) -> StoreManifest:
         content = msgspec.json.decode(storage.read(url), type=dict[str, Any])
         version = msgspec.convert(content.get("store_version"), int)
         if version > STORE_VERSION:
-            raise Error(f"{folder} has store version {version}; this wdsbuild reads {STORE_VERSION}. Upgrade it.")
+            raise Error(f"{folder} has store version {version}; this wdsbuild reads up to {STORE_VERSION}. Upgrade it.")
         stated = content.pop(_OWN_CHECKSUM, None)
         if stated != _checksum(content):
             raise damaged(url, "it fails its checksum")
-        return msgspec.convert(content, StoreManifest)
+        manifest = msgspec.convert(content, StoreManifest)
+        if version == 1:
+            upgrade_counts(manifest.counts)
+        return manifest
     except NotFoundError:
         raise NotFoundError(
             f"The token store {folder} is unfinished: it has no {MANIFEST}. "

@@ -11,8 +11,9 @@ from contextlib import contextmanager, nullcontext, suppress
 from wdsbuild import storage
 from wdsbuild.dataset.claim import STORE, Claim, changes, holds, read_claim
 from wdsbuild.dataset.lock import locked
-from wdsbuild.dataset.manifest import CLAIM, MANIFEST, TOKENIZER_FOLDER, pretty
+from wdsbuild.dataset.manifest import CLAIM, MANIFEST, RUN, TOKENIZER_FOLDER, pretty
 from wdsbuild.dataset.output import Destination, Messages, Request
+from wdsbuild.dataset.run import RunInputs
 from wdsbuild.errors import DamagedError, Error, InputError, StorageError, UsageError, listing
 from wdsbuild.inputs.find.ours import SECTION_FOLDER, SECTION_NAME, SECTION_TABLE
 from wdsbuild.options.fields import Runtime
@@ -84,7 +85,7 @@ class StoreOutput:
         if not is_finished:
             self._take_over()
 
-    def commit(self, manifest: StoreManifest, tokens: TokenStore) -> None:
+    def commit(self, manifest: StoreManifest, tokens: TokenStore, inputs: RunInputs) -> None:
         """Publish the store whose sections have been written: the manifest last."""
         assert self._holder is not None
         Destination(self.url, self._holder.fingerprint).confirm()
@@ -96,6 +97,7 @@ class StoreOutput:
         self._take_over()
         for name, data in self._request.copies.items():
             storage.write(self._at(name), data)
+        storage.write(self._at(RUN), pretty(inputs))
         storage.write(self._at(SECTION_TABLE), manifests.encode_table(tokens.sections))
         for folder in set(self.claim.folders).intersection(storage.children(self.url)):
             storage.sync(self._at(folder))

@@ -1,13 +1,14 @@
 """What a section holds for each document and each record. The encoder declares what it holds for each token."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from itertools import repeat
 
 import msgspec
 import numpy as np
 import xxhash
 
-from wdsbuild.documents import EXAMPLES, Content, Parsed, Strings, routing_text_of, text_of
+from wdsbuild.documents import BAD_RECORD, Content, Parsed, Strings, routing_text_of, text_of
+from wdsbuild.errors import without_data
 from wdsbuild.long_text import Text
 from wdsbuild.rows import MASK, SIDE, Array, Rows, offsets_of, pair_lengths
 
@@ -75,8 +76,6 @@ class Records(msgspec.Struct):
     total: int = 0
     ids: list[str | None] = []
     """For each record; or empty, without --id-key."""
-    excerpts: dict[int, str] = {}
-    """By position, how the texts of the first few that were dropped for each reason start."""
     repeats: list[int] = []
     """The positions that stand for a further document of the record before them."""
 
@@ -88,24 +87,21 @@ class Records(msgspec.Struct):
             joined.files += one.files
             joined.counts += one.counts
             joined.skipped += [(joined.total + position, reason, detail) for position, reason, detail in one.skipped]
-            joined.excerpts |= {joined.total + position: excerpt for position, excerpt in one.excerpts.items()}
             joined.repeats += [joined.total + position for position in one.repeats]
             joined.total += one.total
             joined.ids += one.ids or [None] * one.total * has_ids
         return joined
 
-    def add(self, parsed: Parsed, earlier_skips: Mapping[str, int]) -> None:
-        """`earlier_skips` counts those that are here already, by reason."""
+    def add(self, parsed: Parsed) -> None:
         if not parsed.count:
             return
         if self.files[-1:] != [parsed.file]:
             self.files.append(parsed.file)
             self.counts.append(0)
         self.counts[-1] += parsed.count
-        self.skipped += [(self.total + skip.position, skip.reason, skip.detail) for skip in parsed.skipped]
         for skip in parsed.skipped:
-            if skip.excerpt is not None and earlier_skips.get(skip.reason, 0) < EXAMPLES:
-                self.excerpts[self.total + skip.position] = skip.excerpt
+            detail = without_data(skip.detail) if skip.detail and skip.reason == BAD_RECORD else skip.detail
+            self.skipped.append((self.total + skip.position, skip.reason, detail))
         self.repeats += [self.total + position for position in parsed.repeats]
         self.total += parsed.count
         self.ids += parsed.ids
@@ -114,9 +110,8 @@ class Records(msgspec.Struct):
         """The first `total` records."""
         counts = [count for count in np.diff(np.minimum(offsets_of(self.counts), total)).tolist() if count]
         skipped = [skip for skip in self.skipped if skip[0] < total]
-        excerpts = {position: excerpt for position, excerpt in self.excerpts.items() if position < total}
         repeats = [position for position in self.repeats if position < total]
-        return Records(self.files[: len(counts)], counts, skipped, total, self.ids[:total], excerpts, repeats)
+        return Records(self.files[: len(counts)], counts, skipped, total, self.ids[:total], repeats)
 
     def document_positions(self) -> Array:
         """The position of each document's record."""

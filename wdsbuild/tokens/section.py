@@ -10,11 +10,13 @@ import msgspec
 import numpy as np
 
 from wdsbuild import storage
-from wdsbuild.documents import Parsed, Tally
-from wdsbuild.errors import BadData, DamagedError, NotFoundError
+from wdsbuild.documents import BAD_RECORD, CONTAMINATED, Parsed, Tally
+from wdsbuild.errors import BadData, DamagedError, NotFoundError, redact, without_data
 from wdsbuild.rows import IDS, Array, Rows, gather, join
 from wdsbuild.storage.sealed import Seal, SealedFile, SealedWriter
 from wdsbuild.tokens.columns import LENGTH, Records, document_dtypes
+
+STORE_VERSION = 2
 
 _RECORDS = "records"
 _LOCAL_GAP_BYTES = 1 << 16
@@ -63,6 +65,20 @@ class Summary(msgspec.Struct):
     last_file_records: int
     repeats: int = 0
     """How many of the records that it counts are further documents of one record. `last_file_records` has none."""
+    version: int = 1
+    """The store version whose section it is."""
+
+
+def upgrade_counts(counts: Counts) -> None:
+    """Take a benchmark's words, and what bad records held, out of the counts of a store of version 1."""
+    counts.tally = msgspec.structs.replace(counts.tally.to_store(), matches={})
+
+
+def _upgraded_detail(reason: str, detail: str | None) -> str | None:
+    """A detail of version 1, without a benchmark's words, a bad record's data or a filter's credentials."""
+    if detail is None or reason == CONTAMINATED:
+        return None
+    return redact(without_data(detail) if reason == BAD_RECORD else detail)
 
 
 class SectionWriter:
@@ -86,10 +102,10 @@ class SectionWriter:
         self._counts = Counts()
 
     def add_records(self, parsed: Parsed) -> None:
-        self._records.add(parsed, self._counts.tally.skipped)
+        self._records.add(parsed)
         for name, values in parsed.columns.items():
             self._held[name].append(values)
-        self._counts.tally.add(parsed.tally())
+        self._counts.tally.add(parsed.tally().to_store())
         self._counts.ids += len(parsed.ids) - parsed.ids.count(None)
 
     def set_records(self, records: Records, tally: Tally) -> None:
@@ -124,11 +140,13 @@ class SectionWriter:
             self._counts.length_histogram = np.bincount(powers).tolist()[1:]
         files = self._records.files
         if not files:
-            return Summary(columns, self._counts, input_bytes, None, None, 0)
+            return Summary(columns, self._counts, input_bytes, None, None, 0, version=STORE_VERSION)
         repeats = self._records.repeats
         in_last_file = self._records.counts[-1]
         in_last_file -= len(repeats) - bisect_left(repeats, self._records.total - in_last_file)
-        return Summary(columns, self._counts, input_bytes, files[0], files[-1], in_last_file, len(repeats))
+        return Summary(
+            columns, self._counts, input_bytes, files[0], files[-1], in_last_file, len(repeats), STORE_VERSION
+        )
 
 
 class Section:
@@ -140,6 +158,8 @@ class Section:
         with self._damage_named():
             self._file = SealedFile.open(url, Summary, seal)
         self.summary = self._file.summary
+        if self.summary.version == 1:
+            upgrade_counts(self.summary.counts)
 
     def documents(self, *names: str) -> list[Array]:
         """Columns that have a value for each document, fetched in one read."""
@@ -154,7 +174,10 @@ class Section:
 
     def records(self) -> Records:
         column = self.summary.columns[_RECORDS]
-        return msgspec.json.decode(self._read(column.start, column.stop), type=Records)
+        records = msgspec.json.decode(self._read(column.start, column.stop), type=Records)
+        if self.summary.version == 1:
+            records.skipped = [(at, reason, _upgraded_detail(reason, detail)) for at, reason, detail in records.skipped]
+        return records
 
     def check(self) -> None:
         """Read and check every byte."""

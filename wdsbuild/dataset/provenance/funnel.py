@@ -1,6 +1,6 @@
-"""provenance/funnel.json: what became of each source's records, with a few examples of those that were dropped.
+"""provenance/funnel.json: what became of each source's records, with the places of a few that were dropped.
 
-Only the report reads it. It holds text that is in no shard, so a user may remove it before sharing the dataset.
+Only the report reads it.
 """
 
 import msgspec
@@ -15,12 +15,15 @@ Excerpt = str | list[int]
 """The start of a document, as text or as ids."""
 
 
-class Example(msgspec.Struct):
+class Example(msgspec.Struct, omit_defaults=True):
     origin: str
+    """As in "a.jsonl, record 7"."""
     detail: str | None
-    excerpt: Excerpt | None
+    is_copy: bool = False
+    """If so, `detail` is the origin of the document that it matched."""
+    # Only provenance of version 1 has these: the start of its text, and of the one that it matched.
+    excerpt: Excerpt | None = None
     original: Excerpt | None = None
-    """Of the document that it matched."""
 
 
 class Fate(msgspec.Struct):

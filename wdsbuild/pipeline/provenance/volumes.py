@@ -133,7 +133,7 @@ class WriteVolume:
             pieces=self._write_pieces(piece_tables),
             hashes=self._write_hashes(used > 0),
         )
-        funnel = fates_of(fates, details, records, record_numbers, verdicts, self.spans[0].first_document)
+        funnel = fates_of(fates, details, records, record_numbers, verdicts)
         return VolumeReceipt(volume, usage, funnel, time.perf_counter() - began)
 
     def _url(self, name: str) -> str:
