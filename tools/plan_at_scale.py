@@ -141,7 +141,7 @@ def provenance(runner, store, selection, plans):
     ranges = cut_into_volumes([store], plans[0].layout.length)
     id_tables = write_id_tables(runner, [store], ranges, destination)
     volumes = []
-    for task in volume_tasks(ranges, selection, plans, ["corpus"], destination):
+    for task in volume_tasks(ranges, selection, plans, ["corpus"], [False], destination):
         charge("provenance: volumes", task, files=3)
         samples = {plan.name: (plan.count, plan.count) for plan in plans}
         volumes.append(Volume(0, task.first_row, samples, NO_CHECKSUM, NO_CHECKSUM, NO_CHECKSUM))

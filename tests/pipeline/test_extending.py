@@ -62,14 +62,13 @@ class Keep:
 class Short:
     """Drops the documents that are shorter than the corpus's mean."""
 
-    name = "short"
-
-    def select(self, runner, selection):
+    def apply(self, runner, selection):
         mean = selection.stores[0].total("tokens") / selection.stores[0].total("documents")
-        return [
+        finders = [
             lambda span=span: [Drops("short", np.flatnonzero(span.columns("length")[0] < mean))]
             for span in selection.spans
         ]
+        return selection.without(runner, "short", finders)
 
 
 def test_a_container(monkeypatch, corpus, tmp_path, out, capsys):

@@ -305,11 +305,13 @@ def test_exclude_leaves_out_what_other_datasets_hold(many_seams, corpus, documen
     assert used[0] and used[1] and not used[0] & used[1]
 
     moved = save(tmp_path / "moved.jsonl", documents)
-    options = {"tokenizer": "none", "validation_frac": 0.5, "seed": 9, "memory": memory}
+    options = {"tokenizer": "none", "validation_frac": 0.5, "split_seed": 9, "memory": memory}
     manifest = build(moved, out, exclude=[first, second], **options)
     routed = reference.route(documents, 0.5, 9)
     unseen = [text for text in routed["train"] if documents.index(text) not in used[0] | used[1]]
-    assert rows(out, member="txt") == unseen and rows(out, "validation", "txt") == routed["validation"]
+    trained = {documents[number] for number in used[0] | used[1] if table_of(first)[number]["split"] == "train"}
+    assert rows(out, member="txt") == unseen
+    assert rows(out, "validation", "txt") == [text for text in routed["validation"] if text not in trained]
     for number, row in enumerate(table_of(out)):
         if row["fate"] == "excluded":
             assert row["detail"] == str(first if number in used[0] else second)

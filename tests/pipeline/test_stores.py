@@ -1,6 +1,5 @@
 """Builds from token stores, against builds from the text."""
 
-import json
 import tempfile
 from pathlib import Path
 
@@ -132,15 +131,9 @@ def test_a_moved_store_needs_no_tokenizer_but_its_own_and_is_never_written(corpu
     assert files(moved) == before
 
 
-def test_split_seed_holds_validation_while_seed_reshuffles(corpus, tmp_path):
-    def validation(name, inputs, **options):
-        build(inputs, tmp_path / name, shuffle=True, **options)
-        return digests(tmp_path / name)["validation-000000.tar.gz"]
-
-    first = validation("a", corpus)
-    assert validation("b", corpus, seed=1) != first
-    assert validation("c", corpus, seed=1, split_seed=0) == first
-    assert digests(tmp_path / "c") != digests(tmp_path / "a")
-    assert validation("d", tokenize(corpus, tmp_path / "store"), seed=1) == first
-    assert json.loads((tmp_path / "d/manifest.json").read_text())["recipe"]["split_seed"] == 0
-    assert validation("b", corpus, seed=1, split_seed=1) != first  # The same recipe, so it needs no --overwrite.
+def test_a_store_brings_its_split_seed(corpus, tmp_path):
+    store = tokenize(corpus, tmp_path / "store", split_seed=1)
+    stored = build(store, tmp_path / "stored", seed=2)
+    assert stored["recipe"]["split_seed"] == 1
+    assert stored["splits"] == build(corpus, tmp_path / "text", split_seed=1)["splits"]
+    assert stored["splits"] != build(corpus, tmp_path / "seeded", seed=1)["splits"]

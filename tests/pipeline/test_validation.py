@@ -64,10 +64,10 @@ def test_only_documents_that_are_read_and_kept_count(corpus, documents, out):
     assert stored(out, "validation") == held_out([text for text in documents[:200] if size(text) <= 128], 2000)
 
 
-def test_exclude_leaves_validation_as_it_is(tmp_path, corpus, documents, out):
+def test_tokens_are_held_out_of_what_no_earlier_dataset_trained_on(tmp_path, corpus, documents, out):
     build(corpus, tmp_path / "seen", pack="none", validation_frac=0, limit=150)
     build(corpus, out, validation_tokens=5000, pack="none", exclude=tmp_path / "seen")
-    expected = held_out(documents, 5000)
+    expected = held_out(documents[150:], 5000)
     assert stored(out, "validation") == expected
     assert stored(out, "train") == [text for text in documents[150:] if text not in expected]
 

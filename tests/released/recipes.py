@@ -23,7 +23,7 @@ MIX = {"inputs": None, "mix": {"a.jsonl": 3, "b.jsonl": 1}}
 
 RECIPES = {
     "plain": {},
-    "seeded": {"seed": 7, "validation_frac": 0.3},
+    "seeded": {"seed": 7, "split_seed": 7, "validation_frac": 0.3},
     "gpt2": {"tokenizer": "openai-community/gpt2", "seq_len": 32},
     "boundaries": {"boundaries": True, "remainder": "pad"},
     "best-fit": {"pack": "best-fit"},
@@ -33,8 +33,8 @@ RECIPES = {
     "pad-dropping": {"pack": "pad", "too_long": "drop"},
     "unpacked": {"pack": "none", "boundaries": True, "max_size": "100kB", "shuffle": True},
     "pth": {"format": "pth", "compression": "none", "max_count": 50, "prefix": "p"},
-    "shuffle": {"shuffle": True, "seed": 3, "shards": 3, "subset": "small=train:20"},
-    "dedup": {"dedup": True, "seed": 5},
+    "shuffle": {"shuffle": True, "seed": 3, "split_seed": 3, "shards": 3, "subset": "small=train:20"},
+    "dedup": {"dedup": True, "seed": 5, "split_seed": 5},
     "dedup-given": GIVEN | {"dedup": True, "raw": "test"},
     "limits": {"limit": {"train": 50, "validation": 9}, "min_chars": 30, "dedup": True},
     "limits-given": GIVEN | {"limit": ["25", "test=30"]},

@@ -24,7 +24,17 @@ def inputs(tmp_path, monkeypatch):
     recipes.write_inputs(tmp_path)
 
 
-@pytest.mark.parametrize("name", recorded("content"))
+def test_given_splits_that_overlap_keep_their_content_when_built_apart(inputs):
+    expected = recorded("content")["limits-given"]["splits"]
+    together = recipes.content(recipes.build("limits-given", "out"))
+    assert together["ledger"]["documents"]["skipped"]["in_other_split"] > 0
+    alone = wdsbuild.build(
+        None, "train", split={"train": ["a.jsonl", "b.jsonl"]}, limit=25, tokenizer="bytes", seq_len=64
+    )
+    assert together["splits"] | recipes.content(alone)["splits"] == expected
+
+
+@pytest.mark.parametrize("name", [name for name in recorded("content") if name != "limits-given"])
 def test_an_old_recipe_keeps_its_content(inputs, name):
     content = recipes.content(recipes.build(name, "out"))
     # Release 1.0 counted the documents that sampling left out as kept.

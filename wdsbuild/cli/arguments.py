@@ -131,7 +131,10 @@ def _parsers() -> dict[str, argparse.ArgumentParser]:
     )
     trace = command("trace", commands.run_trace, "show where a sample came from, or what became of a record")
     _add_trace_options(trace)
-    for parser in (build, tokenize, inspect, verify, trace):
+    diff = command("diff", commands.run_diff, "check that neither of two datasets trains on what the other holds out")
+    for name, metavar in (("first", "A"), ("second", "B")):
+        _completes_paths(diff.add_argument(name, metavar=metavar, help="a dataset's folder or URL"))
+    for parser in (build, tokenize, inspect, verify, trace, diff):
         parser.add_argument("--json", dest="as_json", action="store_true", help="print the result as JSON")
     report = command("report", commands.run_report, "describe a dataset in one web page")
     out = report.add_argument("--out", default="report.html", metavar="FILE", help="the page (default: report.html)")

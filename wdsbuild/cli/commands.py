@@ -5,7 +5,7 @@ import re
 import signal
 from typing import Any
 
-from wdsbuild.errors import UsageError, listing, printable, redact
+from wdsbuild.errors import Error, UsageError, listing, printable, redact
 from wdsbuild.options.fields import TRAIN
 from wdsbuild.terminal import show
 
@@ -116,6 +116,18 @@ def run_trace(
         sample = trace.step_samples(dataset, split, step, global_batch, seed or 0, epoch)
     pieces = trace.trace(dataset, sample or [], split)
     show(json.dumps(pieces, indent=2) if as_json else trace.pieces_as_text(pieces, split))
+
+
+def run_diff(first: str, second: str, as_json: bool) -> None:
+    from wdsbuild.inspection import diff
+
+    found = diff.diff(first, second)
+    show(json.dumps(found, indent=2) if as_json else diff.as_text(found, first, second))
+    if leaked := found["leaked"]:
+        raise Error(
+            f"One of these datasets trains on what the other holds out: {_counted(leaked, 'document')}. "
+            "Build the later one again, with --after and the earlier one."
+        )
 
 
 def run_report(dataset: str, out: str) -> None:

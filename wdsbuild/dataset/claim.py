@@ -58,6 +58,8 @@ class Claim(msgspec.Struct):
     """Those in which it may write files."""
     kind: str = DATASET
     """What the folder holds: DATASET or STORE."""
+    release: str = "1.0.0"
+    """The version of wdsbuild that wrote it. That one did not say."""
     # What release 1.0 recorded in place of the patterns.
     shard_stems: list[str] = []
     shard_ending: str = ""
@@ -70,8 +72,8 @@ class Claim(msgspec.Struct):
 
     def with_engine(self, engine: str | None) -> "Claim":
         """The complete claim, with its fingerprint."""
-        claim = msgspec.structs.replace(self, engine=engine)
-        return msgspec.structs.replace(claim, fingerprint=digest(__version__, claim))
+        claim = msgspec.structs.replace(self, engine=engine, release=__version__)
+        return msgspec.structs.replace(claim, fingerprint=digest(claim))
 
     def shard_pattern(self) -> re.Pattern[str]:
         if self.shard_stems:
@@ -107,7 +109,12 @@ def holds(out: str, fingerprint: str) -> bool:
 
 def changes(old: Claim, new: Claim) -> Iterator[str]:
     """What differs, the engine aside, in words."""
-    yield from _option_changes(old.recipe, new.recipe)
+    recipe = old.recipe
+    if old.kind == DATASET and recipe.get("split_seed") is None:  # Release 1.0 then routed by --seed.
+        recipe = recipe | {"split_seed": recipe.get("seed")}
+    yield from _option_changes(recipe, new.recipe)
+    if old.release.startswith("1.") and _had_other_rules(old):
+        yield f"wdsbuild {old.release} made it, by rules that CHANGELOG.md says have changed"
     if old.tokenizer != new.tokenizer:
         yield "the tokenizer is another, or its files or special tokens changed"
     elif old.template != new.template:
@@ -140,6 +147,14 @@ def _without_filters(steps: Sequence[str]) -> list[str]:
     return [step for step in steps if not step.startswith("--where ")]
 
 
+def _had_other_rules(old: Claim) -> bool:
+    """Whether the same call may give other content today than it did in release 1.0."""
+    tables = [old.recipe, *(source.options | source.reading for source in old.inputs)]
+    changed = ("near_dedup", "exclude", "validation_by_source", "where", "transform", "decontaminate")
+    has_given_splits = any(source.split for source in old.inputs)
+    return bool(old.template) or has_given_splits or any(table.get(name) for table in tables for name in changed)
+
+
 def _option_changes(old: dict[str, object], new: dict[str, object]) -> Iterator[str]:
     old = masked(old)  # Release 1.0 recorded credentials.
     # An option that the older release did not have had what is now its default, which its bytes do not depend on.
@@ -147,8 +162,8 @@ def _option_changes(old: dict[str, object], new: dict[str, object]) -> Iterator[
     for name in new:
         if old.get(name, defaults.get(name)) == new[name]:
             continue
-        if name == "exclude":
-            yield "the datasets of --exclude are others, or were built again"
+        if name in ("after", "exclude"):
+            yield f"the datasets of {flag_of(name)} are others, or were built again"
         else:
             was, now = ("not set" if value is None else repr(value)[:80] for value in (old.get(name), new[name]))
             yield f"{flag_of(name)} was {was}, and is now {now}"

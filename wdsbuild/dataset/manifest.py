@@ -40,6 +40,8 @@ class Split(msgspec.Struct):
     """None for a subset, which is cut by samples."""
     shards: list[Shard]
     subset_of: str | None = None
+    cutoff: float | None = None
+    """For a split that routing fills: the --validation-frac that holds out the same documents."""
 
 
 class MixedSource(msgspec.Struct):
@@ -122,6 +124,27 @@ class Manifest(msgspec.Struct):
     @property
     def main_split(self) -> str:
         return TRAIN if TRAIN in self.splits else next(iter(self.splits))
+
+    @property
+    def split_seed(self) -> int:
+        """A recipe of release 1.0 has none where it equals the seed."""
+        seed = self.recipe.get("split_seed")
+        return int(self.recipe["seed"] if seed is None else seed)
+
+    @property
+    def held_out_splits(self) -> list[str]:
+        return [name for name, split in self.splits.items() if name != TRAIN and split.subset_of is None]
+
+    @property
+    def has_given_splits(self) -> bool:
+        is_routed = self.recipe["validation_frac"] or self.recipe.get("validation_tokens")
+        return bool(self.held_out_splits) and not is_routed
+
+    @property
+    def cutoffs(self) -> dict[str, float] | None:
+        """By held-out split. None if they are not known: release 1.0 did not record those of --validation-tokens."""
+        cutoffs = {name: self.splits[name].cutoff or self.recipe["validation_frac"] for name in self.held_out_splits}
+        return cutoffs if all(cutoffs.values()) else None
 
     @property
     def shards(self) -> list[Shard]:

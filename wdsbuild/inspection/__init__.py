@@ -10,5 +10,6 @@ inspect.py         `wdsbuild inspect`: the summary and some decoded samples
 report.py          `wdsbuild report`: the values of the web page
 report.html.jinja  that page's template
 trace.py           `wdsbuild trace`: from samples to records, and back
+diff.py            `wdsbuild diff`: the options and the documents of two datasets, compared
 verify.py          `wdsbuild verify`: checks every byte against the manifest
 """

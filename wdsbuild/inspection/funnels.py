@@ -21,7 +21,8 @@ _MOST_BYTES = 256 << 20
 
 _STAGES = (
     "bad_record", "filtered", "missing", "null", "empty", "too_short", "contaminated", "over_limit", "no_tokens",
-    "too_long", "nothing_to_train", "duplicate", "in_other_split", "near_duplicate", "excluded", "not_sampled",
+    "too_long", "nothing_to_train", "duplicate", "in_other_split", "near_duplicate", "trained_before", "excluded",
+    "held_out_before", "not_sampled",
 )  # fmt: skip
 """The reasons, in the order in which a build applies them."""
 

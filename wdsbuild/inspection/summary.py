@@ -29,14 +29,14 @@ def of_manifest(manifest: Manifest, url: str) -> str:
     repeated = f" + {tokens.repeated:,} repeated" if tokens.repeated else ""
     lines = [
         f"{redact(url)}: {headline(manifest)}",
-        *_table(split_rows(manifest)),
+        *table(split_rows(manifest)),
         f"documents: {documents.read:,} read = {documents.kept:,} kept + {by_reason(documents.skipped, 'skipped')}",
         f"{unit}: {tokens.made:,} made + {tokens.padding:,} padding{repeated} = {tokens.written:,} written + "
         + by_reason(tokens.dropped, "dropped"),
         *([marks(manifest.tokenizer)] if manifest.tokenizer and not manifest.recipe.get("chat") else []),
         *(entry.line for entry in manifest.curation),
         *(f"note: {note}" for note in notes(manifest)),
-        *(_table(source_rows(manifest)) if manifest.sources else ()),
+        *(table(source_rows(manifest)) if manifest.sources else ()),
     ]
     return printable("\n".join(lines))
 
@@ -54,8 +54,8 @@ def of_estimate(estimate: Mapping[str, Any]) -> str:
         mix.append([source["name"], f"{source['weight']:.1%}", *tokens, f"{source['epochs']:.2f}"])
     lines = [
         "Planned from all of the input. The counts are exact, and the sizes estimated." if estimate["exact"] else basis,
-        *_table(rows),
-        *(_table(mix) if estimate["sources"] else ()),
+        *table(rows),
+        *(table(mix) if estimate["sources"] else ()),
         f"documents: {estimate['documents']:,}",
         f"tokens: {estimate['tokens']:,}",
         f"output: {human_bytes(estimate['output_bytes'])}",
@@ -157,7 +157,7 @@ def by_reason(counts: Mapping[str, int], verb: str) -> str:
     return f"{sum(counts.values()):,} {verb}" + (f" ({reasons})" if reasons else "")
 
 
-def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
     """Indented lines, with the first column aligned left and the others right."""
     widths = [max(map(len, column)) for column in zip(*rows)]
     lines = []

@@ -113,18 +113,22 @@ class Recipe:
     seq_len: int = _option(2048, BASIC, "tokens in a sample", values.positive, "N")
     validation_frac: float = _option(
         0.1, SPLITS, "share of documents routed to validation; 0 for no such split", values.fraction, "SHARE")
-    seed: int = _option(0, BASIC, "seeds routing and shuffling", values.whole, "N")
+    seed: int = _option(0, BASIC, "seeds the shuffle; it never changes what is held out", values.whole, "N")
     debug: bool = _option(False, READING, "use only the first 1,000 documents")
 
-    split_seed: int | None = _option(
-        None, SPLITS, "seeds routing alone (default: a store's own; else --seed, or 0 for `tokenize`)",
-        values.whole, "N")
+    split_seed: int = _option(
+        0, SPLITS, "seeds which documents are held out; a store or --after brings its own", values.whole, "N")
     limit: dict[str, int] = _option(
         {}, READING, "use only the first N documents: of each split or source given, or of one split",
         values.limits, "[SPLIT=]N", repeats=True)
     validation_tokens: int | None = _option(
         None, SPLITS, "hold out about N tokens, such as 10M, in place of a share", values.count, "N")
     validation_by_source: bool = _option(False, SPLITS, "a split validation_NAME for each source of a mix")
+    after: tuple[str, ...] = _option(
+        (), SPLITS, "go on from this dataset: never train on what it held out, nor hold out what it trained on",
+        values.paths, "DATASET", repeats=True)
+    exclude: tuple[str, ...] = _option(
+        (), SPLITS, "as --after, and do not train on its documents again", values.paths, "DATASET", repeats=True)
     subset: dict[str, tuple[str, int]] = _option(
         {}, SPLITS, "write a split's first N samples as a further split", values.subsets, "NAME=SPLIT:N",
         repeats=True)
@@ -172,8 +176,6 @@ class Recipe:
         False, CURATION, "drop near-copies too; for `tokenize`, keep the signatures that a build needs for that")
     similarity: float = _option(
         0.8, CURATION, "the Jaccard similarity of word 5-grams that makes a near-copy", values.similarity, "SHARE")
-    exclude: tuple[str, ...] = _option(
-        (), CORPUS, "leave out of train the documents that this dataset holds", values.paths, "DATASET", repeats=True)
     max_tokens: int | None = _option(None, CORPUS, "cap the train split, such as 10B", values.count, "N")
     max_epochs: float = _option(1.0, CORPUS, "how many times a mix may use a source", values.epochs, "N")
 
@@ -186,10 +188,6 @@ class Recipe:
     max_size: int | None = _option(None, SHARDS, "most bytes in a shard, before compression", values.size, "SIZE")
     shards: int | None = _option(None, SHARDS, "exactly this many train shards", values.positive, "N")
     prefix: str | None = _option(None, SHARDS, "name shards PREFIX-train-000000 and so on", values.name, "PREFIX")
-
-    @property
-    def routing_seed(self) -> int:
-        return self.seed if self.split_seed is None else self.split_seed
 
     @property
     def stores_text(self) -> bool:

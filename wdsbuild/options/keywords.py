@@ -106,6 +106,7 @@ class BuildKeywords(TokenizeKeywords, total=False):
     shuffle: bool | None
     dedup: bool | None
     similarity: float | None
+    after: Location | Sequence[Location] | None
     exclude: Location | Sequence[Location] | None
     max_tokens: int | str | None
     max_epochs: float | None

@@ -104,8 +104,6 @@ def resolve_recipe(given: Given) -> Recipe:
         too_long = too_long or "truncate"
     elif recipe.pack == "best-fit" and recipe.has_answers:
         too_long = too_long or "drop"
-    if recipe.split_seed == recipe.seed:
-        recipe = replace(recipe, split_seed=None)  # One recipe has one spelling.
     limit = dict(recipe.limit)
     if recipe.debug:
         limit[""] = min(limit.get("", DEBUG_DOCUMENTS), DEBUG_DOCUMENTS)

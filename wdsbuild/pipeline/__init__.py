@@ -16,6 +16,7 @@ select/       gives each document a verdict: its split, and how much of it is ke
 samples/      the packed, mixed and shuffled samples of a split, of which any range can be read
 provenance/   writes where each token came from, and counts what sampling left out
 planning.py   the stages from the store to the plan, which --dry-run runs too
+earlier.py    the datasets that a build goes on from
 advice.py     what a build refuses or warns of, once it has a plan
 dry_run.py    --dry-run (with estimate.py)
 record_types.py  the columns of raw splits, for Arrow and Parquet

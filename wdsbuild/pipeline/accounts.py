@@ -66,7 +66,7 @@ class Accounts:
             losses.add(source.losses)
         return losses
 
-    def provenance_index(self, manifest: Manifest, receipts: Receipts, id_tables: list[Checksum]) -> Index:
+    def provenance_index(self, manifest: Manifest, receipts: Receipts, id_tables: list[Checksum], out: str) -> Index:
         orders = {
             plan.name: SampleOrder(
                 origin=plan.origin,
@@ -78,7 +78,9 @@ class Accounts:
             )
             for plan in self.plans
         }
-        return Index(shards_hash(manifest), orders, [receipt.volume for receipt in receipts.volumes], id_tables)
+        volumes = [receipt.volume for receipt in receipts.volumes]
+        earlier = [dataset.link_from(out) for dataset in self.corpus.earlier]
+        return Index(shards_hash(manifest), orders, volumes, id_tables, earlier, self.corpus.templates)
 
     def manifest(self, receipts: Receipts, container: Container) -> Manifest:
         usage = usage_of(receipts.volumes)
@@ -125,7 +127,8 @@ class Accounts:
             documents += source.documents.count - used.unsampled_documents
             if quota > source.count:
                 tokens.repeated += used.tokens - source.tokens
-        return Split(plan.count, plan.layout, plan.block_samples, tokens, documents, shards)
+        cutoff = self.selection.cutoffs.get(plan.name)
+        return Split(plan.count, plan.layout, plan.block_samples, tokens, documents, shards, cutoff=cutoff)
 
     def _shard(self, plan: SplitPlan, first_sample: int, receipt: ShardReceipt) -> Shard:
         """Where the trainer mixes, a shard names its source, and has as much of its weight as of its tokens."""
@@ -175,7 +178,7 @@ class Accounts:
     def _flat_recipe(self) -> dict[str, object]:
         recipe = asdict(self.recipe)
         recipe |= {name: for_manifest(recipe[name]) for name in ("tokenizer", "chat_template") if recipe[name]}
-        recipe["exclude"] = list(map(for_manifest, self.recipe.exclude))
+        recipe |= {name: list(map(for_manifest, recipe[name])) for name in ("after", "exclude")}
         own_options = [source.given.differences_from(self.recipe) for source in self.corpus.sources]
         for options in own_options:
             options |= {name: for_manifest(str(options[name])) for name in ("chat_template",) if options.get(name)}

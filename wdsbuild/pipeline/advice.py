@@ -174,7 +174,13 @@ def _shortfall(accounts: Accounts, plan: SplitPlan) -> str:
         hint = " Raise --seq-len." if "too_long" in dropped else ""
         if "nothing_to_train" in dropped:
             hint += " An example has nothing to train on unless an unmasked assistant's turn lies within --seq-len."
+        if "in_other_split" in dropped and plan.name == TRAIN:
+            hint += (
+                " Held-out text is never trained on. To evaluate on train's own samples, pass --subset NAME=train:N."
+            )
         return f"all its documents were dropped ({_reasons(dropped)}).{hint}"
+    if recipe.validation_frac and accounts.corpus.earlier:
+        return "no document that an earlier dataset left untrained was routed to it. Add input."
     if recipe.validation_frac:
         return "no document was routed to it. Add input, or change --validation-frac."
     return "its input has no documents."

@@ -100,12 +100,13 @@ def _flow(runner: Runner, settings: Settings, corpus: Corpus, stages: Stages, ou
     def write_files(destination: Destination) -> Written:
         id_tables = write_id_tables(runner, stores, volumes, destination) if accounts.counts().ids else []
         shards = shard_tasks(runner.work, plans, samples, container, settings.recipe.prefix, destination)
-        provenance = list(volume_tasks(volumes, accounts.selection, plans, accounts.source_names, destination))
+        signed = [source.given.recipe.near_dedup for source in corpus.sources]
+        provenance = list(volume_tasks(volumes, accounts.selection, plans, accounts.source_names, signed, destination))
         receipts = write(runner, plans, shards, provenance, stages.container, destination.url)
         fates = [(done.volume.source, done.fates) for done in receipts.volumes]
         write_funnels(destination.url, accounts.source_names, fates)
         manifest = accounts.manifest(receipts, stages.container)
-        index = accounts.provenance_index(manifest, receipts, id_tables)
+        index = accounts.provenance_index(manifest, receipts, id_tables, output.url)
         report = _run_report(runner, settings.runtime.backend, manifest, receipts)
         return Written(manifest, index, report | as_dict(corpus.run_inputs()))
 

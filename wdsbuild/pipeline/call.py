@@ -1,7 +1,7 @@
 """A call, with its inputs found. They are found before the options are settled, since a store brings options."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from wdsbuild import storage
 from wdsbuild.dataset.output import work_url
@@ -16,6 +16,7 @@ from wdsbuild.options.resolve import Settings, resolve
 from wdsbuild.options.sources import GivenSource, naming
 from wdsbuild.options.stores import refuse_build_options
 from wdsbuild.pipeline import agreement
+from wdsbuild.pipeline.earlier import Earlier, open_earlier, validation_brought
 from wdsbuild.store.opened import OpenStore
 
 Input = InputFile | OpenStore
@@ -56,6 +57,7 @@ class Call:
     """For each source."""
     named: frozenset[str]
     """The options that the user gave, and that no store or default did."""
+    earlier: list[Earlier] = field(default_factory=list)
 
     @property
     def stores(self) -> list[OpenStore]:
@@ -71,6 +73,7 @@ def build_call(inputs: object, out: object, options: Mapping[str, object]) -> Ca
     """Check a call of `build`, and add the options that its stores bring."""
     found: list[Found] = []
     named: set[str] = set()
+    earlier: list[Earlier] = []
 
     def complete(sources: list[GivenSource], out: str, given: Given) -> Given:
         named.update(given)
@@ -88,9 +91,12 @@ def build_call(inputs: object, out: object, options: Mapping[str, object]) -> Ca
             with naming(source.table):
                 for store in own.stores:
                     agreement.check_reading(store, source, given, text_beside=bool(own.files), text_anywhere=has_text)
-        return agreement.options_brought([(source, own.stores) for source, own in zip(sources, found)], given)
+        brought = agreement.options_brought([(source, own.stores) for source, own in zip(sources, found)], given)
+        earlier.extend(open_earlier(given.get("after", ()), given.get("exclude", ())))
+        store_seed = next((store.manifest.options["split_seed"] for own in found for store in own.stores), None)
+        return brought | validation_brought(earlier, sources, given, store_seed)
 
-    return Call(resolve(inputs, out, options, complete), found, frozenset(named))
+    return Call(resolve(inputs, out, options, complete), found, frozenset(named), earlier)
 
 
 def tokenize_call(inputs: object, out: object, options: Mapping[str, object]) -> Call:

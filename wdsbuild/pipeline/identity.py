@@ -33,7 +33,8 @@ def claim_of(corpus: Corpus, recipe: Recipe, container: Container, splits: Seque
     """The build's identity, but for its engine. `splits` are all that it writes."""
     # A tokenizer or template is known by its content, not by where it was found.
     options = {name: value for name, value in as_dict(recipe).items() if name not in ("tokenizer", "chat_template")}
-    options["exclude"] = [dataset.fingerprint for dataset in corpus.excluded]
+    options["after"] = [dataset.fingerprint for dataset in corpus.earlier if not dataset.is_excluded]
+    options["exclude"] = [dataset.fingerprint for dataset in corpus.earlier if dataset.is_excluded]
     stems = [container.stem(split, recipe.prefix) for split in splits]
     caches = [pattern for stem in stems for pattern in container.cache_patterns(stem)]
     side_files = [name for split in splits for name in container.side_file_names(split)]
@@ -72,7 +73,7 @@ def store_claim_of(corpus: Corpus, recipe: Recipe, copies: Iterable[str]) -> Cla
 
 def store_options(recipe: Recipe) -> dict[str, object]:
     """Those of a recipe's options that decide a store's content."""
-    options = as_dict(recipe) | {"split_seed": recipe.routing_seed}
+    options = as_dict(recipe)
     return {name: options[name] for name in (*ENCODING_OPTIONS, "limit", "near_dedup")}
 
 
@@ -84,7 +85,7 @@ def tokenizer_copies(tokenizer: Tokenizer | None) -> dict[str, bytes]:
 
 def file_groups(sources: Sequence[Source], recipe: Recipe, claim: Claim) -> list[FileGroup]:
     """The groups that tasks tokenize. Their keys cover reading, steps and encoding, and nothing later."""
-    encoding = digest(__version__, claim.tokenizer, claim.engine, recipe.routing_seed)
+    encoding = digest(__version__, claim.tokenizer, claim.engine, recipe.split_seed)
     groups = []
     least_parted = sum(file.size or 0 for source in sources for file in source.files) // _MOST_PARTED_FILES
     for number, (source, claimed) in enumerate(zip(sources, claim.inputs)):

@@ -75,7 +75,7 @@ def run(call: Call) -> dict[str, Any]:
         if output.finished:
             return as_dict(output.finished)
         work = (_FreshWork if runtime.fresh else Work)(output.sections_url)
-        tokenizing = stage.Tokenizing(source.parser, source.encoder, recipe.routing_seed, runtime.flush_every)
+        tokenizing = stage.Tokenizing(source.parser, source.encoder, recipe.split_seed, runtime.flush_every)
         groups = file_groups(corpus.sources, recipe, output.claim)
         with start_executor(runtime, [("output folder", out)], corpus.local_files, may_fork) as executor:
             runner = Runner(executor, progress, work, runtime.memory)

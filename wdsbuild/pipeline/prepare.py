@@ -19,6 +19,7 @@ from wdsbuild.errors import InputError, listing
 from wdsbuild.execution.machine import has_one_thread
 from wdsbuild.execution.processes import forked
 from wdsbuild.execution.progress import Progress
+from wdsbuild.fingerprints import digest
 from wdsbuild.inputs import advice as input_advice
 from wdsbuild.inputs.files import InputFile
 from wdsbuild.inputs.find.paths import identity
@@ -31,7 +32,7 @@ from wdsbuild.options.resolve import SourceSettings
 from wdsbuild.options.sources import naming
 from wdsbuild.pipeline import agreement
 from wdsbuild.pipeline.call import Call, Found, Input
-from wdsbuild.pipeline.select.exclude import Excluded
+from wdsbuild.pipeline.earlier import Earlier, check_comparable
 from wdsbuild.pipeline.select.route import Route
 from wdsbuild.reader import Reader
 from wdsbuild.remarks import ABSENT_FIELD, UNUSED_FIELD, of_kind
@@ -107,7 +108,7 @@ class Corpus:
     passed_over: list[str]
     tokenizer: Tokenizer | None
     first_texts: list[str]
-    excluded: list[Excluded]
+    earlier: list[Earlier]
     is_safe_to_fork: bool
     """False if loading a user's function has started threads, which a forked worker might wait for in vain."""
 
@@ -115,7 +116,22 @@ class Corpus:
     def urls(self) -> list[str]:
         inputs = [file.url for source in self.sources for file in source.files if file.url]
         templates = filter(None, (source.given.recipe.chat_template for source in self.sources))
-        return [*inputs, *map(storage.absolute, templates), *(dataset.index_url for dataset in self.excluded)]
+        return [*inputs, *map(storage.absolute, templates), *(dataset.index_url for dataset in self.earlier)]
+
+    @property
+    def splits(self) -> set[str]:
+        return {split for source in self.sources for split in source.route.splits}
+
+    @property
+    def has_given_splits(self) -> bool:
+        """Either all sources have one, or none."""
+        return self.sources[0].split is not None
+
+    @property
+    def templates(self) -> list[str]:
+        """A fingerprint of each way in which the sources render examples."""
+        ways = [(source.encoder.template_fingerprint, source.given.recipe) for source in self.sources]
+        return sorted({digest(template, own.system_prompt, own.preference) for template, own in ways if template})
 
     @property
     def stores(self) -> list[OpenStore]:
@@ -156,7 +172,6 @@ class Corpus:
 
 def prepare(call: Call, progress: Progress) -> Corpus:
     recipe = call.settings.recipe
-    excluded = [Excluded.at(url) for url in recipe.exclude]
     passed_over = [name for found in call.found for name in found.passed_over]
     if passed_over:
         progress.say(f"Passed over: {listing(passed_over, 5)}.")
@@ -187,7 +202,9 @@ def prepare(call: Call, progress: Progress) -> Corpus:
                 if recipe.chat and "chat" not in call.named:
                     error.args = (f"{error} {_CHAT_FROM_A_STORE}",)
                 raise
-    return Corpus(sources, passed_over, tokenizer, first_texts, excluded, is_safe_to_fork)
+    corpus = Corpus(sources, passed_over, tokenizer, first_texts, call.earlier, is_safe_to_fork)
+    check_comparable(call.earlier, [source.given.recipe.near_dedup for source in sources], corpus.templates)
+    return corpus
 
 
 def _first_texts(source: Source, most: int, progress: Progress) -> list[str]:
@@ -258,7 +275,7 @@ def _source(given: SourceSettings, found: Found, tokenizer: Tokenizer | None, cu
         parser=parser if found.files else Parser(picker, found.stores[0].reading),
         encoder=encoder,
         route=route,
-        limits=Limits(most, route.splits, partial(route.splits_of, recipe.routing_seed)) if most else None,
+        limits=Limits(most, route.splits, partial(route.splits_of, recipe.split_seed)) if most else None,
         given=given,
         fingerprints=fingerprints,
         benchmark=benchmark.counts if benchmark and found.files else None,

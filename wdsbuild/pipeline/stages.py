@@ -13,7 +13,6 @@ from wdsbuild.options.resolve import Settings
 from wdsbuild.pipeline.pack import Packing
 from wdsbuild.pipeline.plan import Planner
 from wdsbuild.pipeline.prepare import Corpus
-from wdsbuild.pipeline.select.hold_out import HoldOut
 from wdsbuild.pipeline.select.selection import Selector
 from wdsbuild.pipeline.select.selectors import selectors_for
 from wdsbuild.pipeline.space import Space
@@ -26,7 +25,7 @@ class Stages:
 
     tokenizing: list[Tokenizing]
     """For each source."""
-    selectors: list[Selector | HoldOut]
+    selectors: list[Selector]
     packing: Mapping[str, Packing]
     """By split."""
     planner: Planner
@@ -42,9 +41,7 @@ class Stages:
         layouts = {split: layout_of(as_dict(recipe), vocab_size, split) for split in settings.splits}
         container = container_for(recipe.format, recipe.compression)
         return cls(
-            tokenizing=[
-                Tokenizing(one.parser, one.encoder, recipe.routing_seed, flush_every) for one in corpus.sources
-            ],
+            tokenizing=[Tokenizing(one.parser, one.encoder, recipe.split_seed, flush_every) for one in corpus.sources],
             selectors=selectors_for(recipe, corpus),
             packing={split: Packing.of(recipe, layout, pad_id) for split, layout in layouts.items()},
             planner=Planner.of(recipe, container, layouts),

@@ -2,7 +2,8 @@
 
     sample ─▶ undo the shuffle and the mix ─▶ pieces ─▶ row of documents/ ◀─ ids ◀─ --id
 
-index.py   provenance/index.json: the list of the other files, and the order of each split's samples
-tables.py  the Parquet tables, written and searched
-lookup.py  Provenance: the questions that `trace` and `inspect` ask
+index.py     provenance/index.json: the list of the other files, and the order of each split's samples
+tables.py    the Parquet tables, written and searched
+contents.py  the hashes and signatures of a split's texts
+lookup.py    Provenance: the questions that `trace` and `inspect` ask
 """

@@ -12,15 +12,16 @@ from wdsbuild.dataset.provenance import funnel
 from wdsbuild.errors import BadData, DamagedError, Error, NotFoundError, UsageError
 from wdsbuild.fingerprints import digest
 
-PROVENANCE_VERSION = 1
+PROVENANCE_VERSION = 2
 
 FOLDERS = ("documents", "provenance")
 INDEX = "provenance/index.json"
 DOCUMENTS = "documents/records-{:06d}.parquet"
 PIECES = "provenance/pieces-{:06d}.parquet"
 HASHES = "provenance/hashes-{:06d}.bin"
+SIGNATURES = "provenance/signatures-{:06d}.bin"
 IDS = "provenance/ids-{:06d}.parquet"
-NUMBERED_FILES = (DOCUMENTS, PIECES, HASHES, IDS)
+NUMBERED_FILES = (DOCUMENTS, PIECES, HASHES, SIGNATURES, IDS)
 
 
 class Checksum(msgspec.Struct, array_like=True):
@@ -33,7 +34,7 @@ class Checksum(msgspec.Struct, array_like=True):
 
 
 class Volume(msgspec.Struct):
-    """Some records in a row of one source. The volume's number is in the names of its three files."""
+    """Some records in a row of one source. The volume's number is in the names of its files."""
 
     source: int
     first_row: int
@@ -43,6 +44,18 @@ class Volume(msgspec.Struct):
     documents: Checksum
     pieces: Checksum
     hashes: Checksum
+    signatures: Checksum | None = None
+    """Only with --near-dedup."""
+
+
+class Link(msgspec.Struct):
+    """A dataset that this one went on from, directly or through another."""
+
+    name: str
+    place: str
+    """Its URL, or on a local disk its path from this dataset's folder."""
+    shards: str
+    """As in its own index."""
 
 
 class SampleOrder(msgspec.Struct, omit_defaults=True):
@@ -66,6 +79,9 @@ class Index(msgspec.Struct):
     volumes: list[Volume]
     ids: list[Checksum]
     """The tables of ids. There are none without --id-key."""
+    earlier: list[Link] = []
+    templates: list[str] = []
+    """A fingerprint of each way in which its examples were rendered."""
 
     @property
     def files(self) -> dict[str, Checksum]:
@@ -74,6 +90,8 @@ class Index(msgspec.Struct):
             files[DOCUMENTS.format(number)] = volume.documents
             files[PIECES.format(number)] = volume.pieces
             files[HASHES.format(number)] = volume.hashes
+            if volume.signatures:
+                files[SIGNATURES.format(number)] = volume.signatures
         return files
 
 
@@ -95,8 +113,8 @@ def load(folder: str, manifest: Manifest) -> Index:
     """Raises UsageError if the dataset has no provenance."""
     if manifest.provenance_version is None:
         raise UsageError(
-            f"{folder} has no provenance, since an older release built it. Build it again with --overwrite: "
-            "its samples stay the same."
+            f"{folder} has no provenance, since an older release built it. Build it again with --overwrite, and "
+            "with the steps in CHANGELOG.md that keep its samples."
         )
     try:
         return _read(folder, manifest)
@@ -140,7 +158,7 @@ def problems(folder: str, manifest: Manifest, *, thorough: bool) -> Iterator[tup
 
 
 def _read(folder: str, manifest: Manifest) -> Index:
-    if manifest.provenance_version != PROVENANCE_VERSION:
+    if manifest.provenance_version not in range(1, PROVENANCE_VERSION + 1):
         raise Error(f"{folder} has provenance of version {manifest.provenance_version}. Upgrade wdsbuild to read it.")
     try:
         checked = msgspec.json.decode(storage.read(storage.join(folder, INDEX)), type=_Checked)

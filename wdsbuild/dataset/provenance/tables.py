@@ -122,6 +122,12 @@ class Table:
         rows = (places * GROUP_ROWS + numbers % GROUP_ROWS).tolist()
         return [table.slice(row, 1).to_pylist()[0] for row in rows]
 
+    def columns(self, *names: str) -> dict[str, Array]:
+        """Whole columns. One of text is an array of objects."""
+        with self._opened() as file:
+            table = file.read(list(names), use_threads=False)
+        return {name: table[name].to_numpy() for name in names}
+
     def where(self, column: str, values: Array) -> dict[str, Array]:
         """The rows whose `column` holds one of `values`. Only for tables of numbers."""
         with self._opened() as file:

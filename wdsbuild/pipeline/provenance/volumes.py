@@ -11,7 +11,7 @@ import numpy as np
 from wdsbuild import storage
 from wdsbuild.containers.layout import RAW
 from wdsbuild.dataset.output import Destination
-from wdsbuild.dataset.provenance.index import DOCUMENTS, HASHES, PIECES, Checksum, Volume
+from wdsbuild.dataset.provenance.index import DOCUMENTS, HASHES, PIECES, SIGNATURES, Checksum, Volume
 from wdsbuild.dataset.provenance.tables import Texts, write_table
 from wdsbuild.packing import mixing
 from wdsbuild.packing.pieces import Pieces
@@ -19,6 +19,7 @@ from wdsbuild.pipeline.plan import SplitPlan
 from wdsbuild.pipeline.provenance.funnel import Fates, fates_of
 from wdsbuild.pipeline.samples import TYPICAL_WIDTH
 from wdsbuild.pipeline.samples.packed import Packed
+from wdsbuild.pipeline.select.near import signatures_in
 from wdsbuild.pipeline.select.selection import Selection
 from wdsbuild.pipeline.select.spans import KEPT, Span, Verdicts
 from wdsbuild.rows import Array, offsets_of
@@ -81,7 +82,7 @@ class _Share:
 
 @dataclass(frozen=True)
 class WriteVolume:
-    """A task that writes the three files of one volume."""
+    """A task that writes the files of one volume."""
 
     destination: Destination
     number: int
@@ -95,6 +96,7 @@ class WriteVolume:
     shares: list[_Share]
     counts_tokens: bool
     """False for raw records, which the ledger gives no tokens."""
+    has_signatures: bool
 
     def __call__(self) -> VolumeReceipt:
         began = time.perf_counter()
@@ -132,6 +134,7 @@ class WriteVolume:
             documents=self._write_documents(records, record_numbers, verdicts, used, fates, details),
             pieces=self._write_pieces(piece_tables),
             hashes=self._write_hashes(used > 0),
+            signatures=self._write_signatures(used > 0) if self.has_signatures else None,
         )
         funnel = fates_of(fates, details, records, record_numbers, verdicts)
         return VolumeReceipt(volume, usage, funnel, time.perf_counter() - began)
@@ -175,8 +178,16 @@ class WriteVolume:
 
     def _write_hashes(self, is_used: Array) -> Checksum:
         hashes = np.concatenate([span.columns(HASH)[0][::2] for span in self.spans])
-        data = memoryview(hashes[is_used].tobytes())
-        storage.write(self._url(HASHES), data)
+        return self._write_array(HASHES, hashes[is_used])
+
+    def _write_signatures(self, is_used: Array) -> Checksum:
+        used_by_span = np.split(is_used, offsets_of([span.documents for span in self.spans])[1:-1])
+        signatures = [signatures_in(span)[used] for span, used in zip(self.spans, used_by_span)]
+        return self._write_array(SIGNATURES, np.concatenate(signatures))
+
+    def _write_array(self, name: str, array: Array) -> Checksum:
+        data = array.reshape(-1).view(np.uint8).data
+        storage.write(self._url(name), data)
         return Checksum.of(data)
 
 
@@ -226,8 +237,10 @@ def volume_tasks(
     selection: Selection,
     plans: Sequence[SplitPlan],
     source_names: Sequence[str],
+    has_signatures: Sequence[bool],
     destination: Destination,
 ) -> Iterator[WriteVolume]:
+    """`source_names` and `has_signatures` go by source."""
     for number, own in enumerate(ranges):
         shares = list(_shares(plans, own))
         yield WriteVolume(
@@ -241,6 +254,7 @@ def volume_tasks(
             splits=selection.splits,
             shares=shares,
             counts_tokens=all(plans[share.split_number].layout.format != RAW for share in shares),
+            has_signatures=has_signatures[own.source],
         )
 
 

@@ -1,6 +1,6 @@
 """Gives each document of the token stores a verdict: its split, how much of it is kept, or why it is left out.
 
-    token stores ─▶ route ─▶ Selection ─▶ selector ─▶ Drops ─▶ Selection ─▶ … ─▶ KeptDocuments
+    token stores ─▶ route ─▶ Selection ─▶ selector ─▶ Selection ─▶ … ─▶ KeptDocuments
 
 spans.py      Span: the documents that one task looks at, and their verdicts
 route.py      the first verdicts: routing and trimming
@@ -9,7 +9,8 @@ selectors.py  the table of the selectors
 dedup.py      the selector of exact copies
 near.py       the selector of near-copies
 hold_out.py   --validation-tokens: moves documents from train to a held-out split
-exclude.py    the selector of the documents that another dataset has
+leaks.py      the selectors that keep train apart from what is held out, here and in earlier datasets
+matching.py   the search for given texts and their near-copies, which those use
 kept.py       KeptDocuments: what is left of one source for one split, ready to be packed
 
 Nothing is changed in place. Each step writes new verdicts beside the store, and returns a new Selection.

@@ -7,7 +7,7 @@ and sends them to the span of their original. `name` looks the original's origin
 Copies within one span and split never travel, so that a text that occurs a billion times cannot flood a bucket.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -33,9 +33,8 @@ _NUMBER = 3
 class ExactCopies:
     sources: Collection[int]
     """Those whose documents are compared."""
-    name = "dedup"
 
-    def select(self, runner: Runner, selection: Selection) -> Sequence[DropFinder]:
+    def apply(self, runner: Runner, selection: Selection) -> Selection:
         spans = selection.spans
         numbers = range(len(spans))
         span_cuts = selection.span_cuts
@@ -47,10 +46,11 @@ class ExactCopies:
         by_original = exchange(runner, "compare", f"{selection.key}-compare", copies, span_cuts, {"copy": "i8"})
         named = [partial(_named, spans[number], by_original.reader(number)) for number in numbers]
         by_copy = exchange(runner, "name", f"{selection.key}-name", named, 2 * span_cuts, NOTES)
-        return [
+        finders: list[DropFinder] = [
             partial(_drops, span, ranks, by_copy.reader(number)) if span.source in self.sources else list
             for number, span in enumerate(spans)
         ]
+        return selection.without(runner, "dedup", finders)
 
 
 def _sorted(texts: Array) -> Array:

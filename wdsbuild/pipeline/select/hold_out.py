@@ -1,12 +1,13 @@
 """--validation-tokens: holds out the documents with the lowest routing values, until they have enough tokens.
 
-Until now, all documents are in train. The highest routing value to hold out is found by narrowing a range. Tasks
+All documents start in train. The highest routing value to hold out is found by narrowing a range. Tasks
 count the kept tokens in each of a fixed number of bins, and the bin in which the sum is reached becomes the next
 range. Routing values are hashes, so a billion documents need three or four rounds.
 """
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -22,13 +23,15 @@ BINS = 4096
 _HIGHEST = 2**64 - 1
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Histogram:
     """For each bin: the tokens of its documents, and their lowest and highest routing value."""
 
     tokens: Array
     lowest: Array
     highest: Array
+    staying: int = 0
+    """The kept documents that are in no bin, since they must stay in train."""
 
     @classmethod
     def empty(cls) -> "_Histogram":
@@ -58,12 +61,19 @@ class HoldOut:
             own = self.splits[span.source]
             assert own is not None
             judges.append(partial(_moved, span, thresholds[own], selection.splits.index(own)))
-        return selection.judged(runner, "holdout", judges)
+        cutoffs = {split: _as_share(threshold) for split, threshold in thresholds.items()}
+        return replace(selection.judged(runner, "holdout", judges), cutoffs=cutoffs)
 
     def _threshold(self, runner: Runner, spans: Sequence[Span], split: str) -> int:
         """The lowest routing value that is not held out."""
         histogram = _measure(runner, spans, 0, _HIGHEST)
         total = int(histogram.tokens.sum())
+        has_others = histogram.staying > 0
+        if has_others and total < self.tokens:
+            raise InputError(
+                f"--validation-tokens {self.tokens:,} cannot be met: only {total:,} tokens for {split} are in "
+                "documents that no earlier dataset trained on. Ask for fewer, or add input."
+            )
         if not total:
             return 0  # The plan says why there are no documents.
         last_value = int(histogram.highest.max())
@@ -76,7 +86,7 @@ class HoldOut:
             if low == high:
                 break
             histogram = _measure(runner, spans, low, high)
-        if high == last_value:
+        if high == last_value and not has_others:
             raise InputError(
                 f"--validation-tokens {self.tokens:,} leaves nothing to train on: {split} would take every document "
                 f"of its input, which has {total:,} tokens. Ask for fewer, or add input."
@@ -84,11 +94,18 @@ class HoldOut:
         return high + 1
 
 
+def _as_share(threshold: int) -> float:
+    """The least --validation-frac that holds out all routing values under `threshold`."""
+    share = threshold / 2**64
+    return share if share * 2**64 >= threshold else math.nextafter(share, 1)
+
+
 def _measure(runner: Runner, spans: Sequence[Span], low: int, high: int) -> _Histogram:
     """The histogram of the kept documents with routing values from `low` to `high`, both included."""
     total = _Histogram.empty()
     for _, own in runner.executor.run(partial(_measure_span, span, low, high) for span in spans):
         total.add(np.arange(BINS), own.tokens, own.lowest, own.highest)
+        total.staying += own.staying
     return total
 
 
@@ -96,11 +113,13 @@ def _measure_span(span: Span, low: int, high: int) -> Iterator[_Histogram]:
     verdicts = span.verdicts()
     (routing,) = span.columns(ROUTING)
     kept = verdicts.kept()
-    inside = kept[(routing[kept] >= np.uint64(low)) & (routing[kept] <= np.uint64(high))]
+    free = kept[~verdicts.table["stays"][kept]]
+    inside = free[(routing[free] >= np.uint64(low)) & (routing[free] <= np.uint64(high))]
     values = routing[inside]
     bins = (values - np.uint64(low)) // np.uint64((high - low) // BINS + 1)
     histogram = _Histogram.empty()
     histogram.add(bins.astype(np.int64), verdicts.table["trimmed"][inside].astype(np.int64), values, values)
+    histogram.staying = len(kept) - len(free)
     yield histogram
 
 
@@ -108,5 +127,5 @@ def _moved(span: Span, threshold: int, split: int) -> Verdicts:
     """Dropped documents move too, so that a copy is counted in the split of its original."""
     verdicts = span.verdicts()
     (routing,) = span.columns(ROUTING)
-    verdicts.table["split"][routing < np.uint64(threshold)] = split
+    verdicts.table["split"][(routing < np.uint64(threshold)) & ~verdicts.table["stays"]] = split
     return verdicts

@@ -1,6 +1,8 @@
-"""--near-dedup: leaves out each document that an earlier one is similar to. Held-out splits count as earliest.
+"""--near-dedup: leaves out each document that an earlier one is similar to, by MinHash and LSH.
 
     spans ─▶ band ─▶ pair ─▶ choose ─▶ judge ─▶ drops
+
+Given held-out splits count as earliest. Routed ones do not, so a page is held out no more often for having copies.
 
 The exchange joins these steps. `band` sends each document to the keys of its signature's bands. `pair` pairs it with
 the few before it under each key. `choose` keeps the earlier documents that it was paired with most often, and sends its
@@ -10,7 +12,7 @@ So a document has a bounded number of comparisons, however many others resemble 
 last few of a span's documents travel; the rest are paired where they are.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -19,7 +21,7 @@ import numpy as np
 from wdsbuild.curation.signatures import BINS, SIGNATURE, band_count, band_keys, similarities
 from wdsbuild.execution.exchange import Keyed, exchange, key_of_hash
 from wdsbuild.execution.runner import Runner
-from wdsbuild.pipeline.select.selection import DropFinder, Selection
+from wdsbuild.pipeline.select.selection import Selection
 from wdsbuild.pipeline.select.spans import NOTES, Span, as_notes, causes_in
 from wdsbuild.rows import Array, Rows, even_cuts
 from wdsbuild.tokens.drops import Drops
@@ -41,7 +43,7 @@ _COMPARISONS_AT_A_TIME = 1 << 16
 class NearCopies:
     thresholds: Mapping[int, float]
     """For each source whose documents are compared, the similarity from which one of them is dropped."""
-    name = "near"
+    held_out_first: bool = False
 
     @property
     def bands(self) -> int:
@@ -52,10 +54,11 @@ class NearCopies:
         """The pairs under every key take the most room."""
         return self.bands * NEIGHBOURS * 64
 
-    def select(self, runner: Runner, selection: Selection) -> Sequence[DropFinder]:
+    def apply(self, runner: Runner, selection: Selection) -> Selection:
+        ranks = selection.ranks if self.held_out_first else np.zeros(len(selection.splits), np.int64)
         cuts = selection.span_cuts
         spans = {number: span for number, span in enumerate(selection.spans) if span.source in self.thresholds}
-        banded = {number: partial(_Banded.of, span, selection.ranks, self.bands) for number, span in spans.items()}
+        banded = {number: partial(_Banded.of, span, ranks, self.bands) for number, span in spans.items()}
         key = f"{selection.key}-near"
 
         tasks = [partial(_travelling, own) for own in banded.values()]
@@ -66,7 +69,8 @@ class NearCopies:
         by_earlier = exchange(runner, "choose", f"{key}-choose", tasks, cuts, {"later": "i8"})
         tasks = [partial(_matches, span, self.thresholds, by_earlier.reader(number)) for number, span in spans.items()]
         by_match = exchange(runner, "judge", f"{key}-judge", tasks, cuts, NOTES)
-        return [partial(_drops, span, by_match.reader(number)) for number, span in enumerate(selection.spans)]
+        finders = [partial(_drops, span, by_match.reader(number)) for number, span in enumerate(selection.spans)]
+        return selection.without(runner, "near", finders)
 
 
 @dataclass(frozen=True)
@@ -82,7 +86,7 @@ class _Banded:
     @classmethod
     def of(cls, span: Span, ranks: Array, bands: int) -> "_Banded":
         verdicts = span.verdicts()
-        signatures = _signatures(span)
+        signatures = signatures_in(span)
         kept = verdicts.kept()
         signed = kept[np.count_nonzero(signatures, axis=1)[kept] > 0]
         places = np.repeat(ranks[verdicts.table["split"][signed]] << _NUMBER_BITS | signed + span.first_document, bands)
@@ -96,7 +100,7 @@ class _Banded:
         return cls(keys, places, np.concatenate([ends, differs]), np.concatenate([differs, ends]))
 
 
-def _signatures(span: Span) -> Array:
+def signatures_in(span: Span) -> Array:
     return span.columns(SIGNATURE)[0].reshape(-1, BINS)
 
 
@@ -127,14 +131,17 @@ def _pairs(read_bucket: Callable[[], Keyed]) -> Iterator[Keyed]:
 
 
 def _chosen(span: Span, read_banded: Callable[[], _Banded], read_bucket: Callable[[], Keyed]) -> Iterator[Keyed]:
-    """For each comparison, keyed by the earlier document: the later one's number, source and signature."""
     banded = read_banded()
     own_later, own_earlier = _neighbours(banded.keys, banded.places, ~banded.is_head)
     del banded
     later, rows = read_bucket()
-    later = np.append(later, own_later) - span.first_document
-    later, earlier = _most_frequent(later, np.append(rows.columns["earlier"], own_earlier))
-    signatures = _signatures(span).view(np.int64)
+    return comparisons(span, np.append(later, own_later), np.append(rows.columns["earlier"], own_earlier))
+
+
+def comparisons(span: Span, later: Array, earlier: Array) -> Iterator[Keyed]:
+    """For each pair worth comparing, keyed by the earlier text: the later one's number, source and signature."""
+    later, earlier = _most_frequent(later - span.first_document, earlier)
+    signatures = signatures_in(span).view(np.int64)
     for start in range(0, len(later), _COMPARISONS_AT_A_TIME):
         some = slice(start, start + _COMPARISONS_AT_A_TIME)
         columns = [later[some] + span.first_document, np.full_like(later[some], span.source), signatures[later[some]]]
@@ -150,21 +157,26 @@ def _most_frequent(later: Array, earlier: Array) -> tuple[Array, Array]:
     return later[is_chosen], earlier[is_chosen]
 
 
-def _matches(span: Span, thresholds: Mapping[int, float], read_bucket: Callable[[], Keyed]) -> Iterator[Keyed]:
-    """For each later document that is similar enough to any of this span's, the cause that names the first."""
-    earlier, rows = read_bucket()
-    earlier = earlier - span.first_document
+def compare(signatures: Array, earlier: Array, rows: Rows, thresholds: Mapping[int, float]) -> tuple[Array, Array]:
+    """For each of `rows`, which `comparisons` made: its document, and whether that is near `signatures[earlier]`."""
     entries = rows.columns["later"].reshape(-1, 2 + _SIGNATURE_WORDS)
     least = np.array([thresholds.get(source, 1) for source in range(max(thresholds) + 1)])
-    signatures = _signatures(span)
     is_match = np.zeros(len(earlier), bool)
     for start in range(0, len(earlier), _COMPARISONS_AT_A_TIME):
         some = slice(start, start + _COMPARISONS_AT_A_TIME)
         theirs = np.ascontiguousarray(entries[some, 2:]).view(np.uint16)
         is_match[some] = similarities(signatures[earlier[some]], theirs) >= least[entries[some, 1]]
+    return entries[:, 0], is_match
+
+
+def _matches(span: Span, thresholds: Mapping[int, float], read_bucket: Callable[[], Keyed]) -> Iterator[Keyed]:
+    """For each later document that is similar enough to any of this span's, the cause that names the first."""
+    earlier, rows = read_bucket()
+    earlier = earlier - span.first_document
+    later, is_match = compare(signatures_in(span), earlier, rows, thresholds)
     matched = np.flatnonzero(is_match)
     matched = matched[np.argsort(earlier[matched])]
-    later, firsts = np.unique(entries[matched, 0], return_index=True)
+    later, firsts = np.unique(later[matched], return_index=True)
     yield later, as_notes(span.as_originals(earlier[matched[firsts]]))
 
 

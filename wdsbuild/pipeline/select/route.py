@@ -53,7 +53,8 @@ def route(
 ) -> Selection:
     """`stores` and `routes` have an entry for each source. `document_bytes` is what the selectors will need."""
     spans = cut_into_spans(stores, runner.task_bytes, document_bytes)
-    unrouted = Selection(digest([span.first_section for span in spans]), splits, stores, spans)
+    cutoffs = {route.held_out: route.share for route in routes if route.held_out}
+    unrouted = Selection(digest([span.first_section for span in spans]), splits, stores, spans, cutoffs=cutoffs)
     return unrouted.judged(runner, "route", [partial(_judge, span, routes[span.source], splits) for span in spans])
 
 

@@ -1,8 +1,8 @@
 """The verdicts of all documents, and how a selector leads to new ones."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import attrgetter
 from typing import Protocol
@@ -24,17 +24,13 @@ DropFinder = Callable[[], Iterable[Drops]]
 
 
 class Selector(Protocol):
-    """Looks at all the documents that are still kept, and names those to leave out.
+    """Looks at all the documents that are still kept, and moves some to another split, or leaves them out.
 
     One that needs more memory for a document than `spans.DOCUMENT_BYTES` says so in an attribute `document_bytes`.
     """
 
-    @property
-    def name(self) -> str:
-        """Of its stage."""
-
-    def select(self, runner: Runner, selection: "Selection") -> Sequence[DropFinder]:
-        """A finder for each of the selection's spans. Work files of its own take names that start with the key."""
+    def apply(self, runner: Runner, selection: "Selection") -> "Selection":
+        """The new selection. Work files of its own take names that start with the old one's key."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +46,8 @@ class Selection:
     spans: Sequence[Span]
     counts: Sequence[dict[int, SplitCounts]] = ()
     """For each span, by split."""
+    cutoffs: Mapping[str, float] = field(default_factory=dict)
+    """For each split that routing fills, the share of the range of routing values that goes there."""
 
     @property
     def span_cuts(self) -> Array:
@@ -72,12 +70,9 @@ class Selection:
             spans.append(replace(span, file=VerdictFile(runner.work, done.name, done.receipt.reasons, offsets)))
         return replace(self, key=key, spans=spans, counts=[done.receipt.splits for done in written])
 
-    def without(self, runner: Runner, selector: Selector) -> "Selection":
-        """What is left once `selector` has had its say."""
-        if not self.spans:
-            return self
-        finders = selector.select(runner, self)
-        return self.judged(runner, selector.name, [partial(_after_drops, *pair) for pair in zip(self.spans, finders)])
+    def without(self, runner: Runner, stage: str, finders: Sequence[DropFinder]) -> "Selection":
+        """The selection without the documents that the finder of each span names."""
+        return self.judged(runner, stage, [partial(_after_drops, *pair) for pair in zip(self.spans, finders)])
 
     def spans_of(self, source: int, start: int, stop: int) -> list[Span]:
         """Spans that hold just the sections from `start` up to `stop` of one source."""

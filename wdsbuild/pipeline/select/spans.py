@@ -24,6 +24,8 @@ VERDICT = np.dtype(
         # What trimming leaves of it.
         ("trimmed", "<u4"),
         ("split", "<u2"),
+        # Whether it must stay in train, since an earlier dataset trained on it.
+        ("stays", "?"),
         # KEPT, or the index of the reason for leaving it out.
         ("reason", "u1"),
     ]
@@ -67,9 +69,10 @@ class Verdicts:
         if causes is not None:
             self.causes |= {number: cause for number, cause, new in zip(documents.tolist(), causes, is_kept) if new}
 
-    def kept(self) -> Array:
-        """The numbers of the documents that are kept."""
-        return np.flatnonzero(self.table["reason"] == KEPT)
+    def kept(self, split: int | None = None) -> Array:
+        """The numbers of the documents that are kept: in the split with this index, or in any."""
+        is_kept = self.table["reason"] == KEPT
+        return np.flatnonzero(is_kept if split is None else is_kept & (self.table["split"] == split))
 
 
 class SplitCounts(msgspec.Struct):
