@@ -84,7 +84,7 @@ def listed(samples, name=IDS):
 
 
 @pytest.mark.parametrize(("options", "expected"), [
-    ({"seq_len": 11}, {
+    ({"seq_len": 11, "pack": "best-fit"}, {
         "input_ids": [[97, 98, 58, 99, EOS, 100, 58, 101, EOS, PAD, PAD]],
         "labels": [[NO, NO, NO, 99, EOS, NO, NO, 101, EOS, NO, NO]],
         "position_ids": [[0, 1, 2, 3, 4, 0, 1, 2, 3, 4, 5]],
@@ -101,7 +101,7 @@ def listed(samples, name=IDS):
         "attention_mask": [[1, 1, 1, 1, 1], [0, 1, 1, 1, 1]],
         "seq_lengths": [[5], [1, 4]],
     }),
-    ({"pack": "none"}, {
+    ({}, {
         "input_ids": [[97, 98, 58, 99, EOS], [100, 58, 101, EOS]],
         "labels": [[NO, NO, NO, 99, EOS], [NO, NO, 101, EOS]],
         "attention_mask": [[1, 1, 1, 1, 1], [1, 1, 1, 1]],

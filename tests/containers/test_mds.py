@@ -196,11 +196,10 @@ def test_examples_over_the_length_are_dropped_unless_asked_otherwise(chat, tmp_p
 @pytest.mark.parametrize(
     ("options", "advice"),
     [
-        ({"pack": "best-fit"}, "would train on padding"),
+        ({"pack": "best-fit"}, "reads no masks"),
         ({"boundaries": True}, "reads no masks"),
         ({"compression": "gzip"}, "none or zstd"),
         ({"template": "{text}", "completion": "{text}", "pack": "pad"}, "packs by itself"),
-        ({"template": "{text}", "completion": "{text}", "max_tokens": 1000}, "as streams"),
         *(
             ({"subset": f"{name}=train:1"}, f"Give the split '{name}' another name")
             for name in ("documents", "provenance", "Tokenizer", "manifest.json", "build.json", "run.json", "readme.md")

@@ -173,7 +173,8 @@ def test_split_turns_keep_their_record_and_its_split(tmp_path, chat, monkeypatch
 
 
 def test_an_examples_first_token_is_no_target(tmp_path, chat):
-    build(iter([[user(), assistant()]] * 3), tmp_path / "out", **chat, train_on="all", validation_frac=0)
+    options = {"train_on": "all", "pack": "best-fit", "validation_frac": 0}
+    build(iter([[user(), assistant()]] * 3), tmp_path / "out", **chat, **options)
     (row,) = samples_in(tmp_path / "out")
     assert np.flatnonzero(row["loss_mask"][:24] == 0).tolist() == [0, 8, 16]
 
@@ -215,7 +216,7 @@ def test_the_summary_tells_of_unused_fields_and_roles(tmp_path, chat):
     assert "note: unknown roles: critic (2 examples)" in done.stdout
     assert "unknown role" in done.stderr
     assert "\x1b" not in done.stdout
-    assert "fields=['labels', 'position_ids']" in done.stdout
+    assert "fields=['labels', 'attention_mask']" in done.stdout
 
 
 def test_a_field_that_no_record_has_is_an_error(tmp_path, chat):

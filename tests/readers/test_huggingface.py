@@ -93,9 +93,9 @@ def test_without_masks_every_token_of_a_long_row_is_trained(pack, monkeypatch):
 @pytest.mark.parametrize("train_on", ["assistant", "all"])
 def test_packed_tar_shards_give_the_loss_of_the_examples_one_by_one(train_on):
     recipe = {"template": "{q}:", "completion": "{a}", "seq_len": 48, "validation_frac": 0, "train_on": train_on}
-    samples = build(iter(EXAMPLES), "out", **recipe)["splits"]["train"]["samples"]
+    samples = build(iter(EXAMPLES), "out", pack="best-fit", **recipe)["splits"]["train"]["samples"]
     assert samples < len(EXAMPLES)
-    importing, loading, _, step, _ = OpenDataset.at("out").manifest.loading_lines("out")
+    importing, loading, *_, step, _ = OpenDataset.at("out").manifest.loading_lines("out")
     names = {"torch": torch, "model": tiny_model()}
     exec(f"{importing}\n{loading.replace('batch_size=8', f'batch_size={samples}')}", names)
     names["batch"] = next(iter(names["batches"]))

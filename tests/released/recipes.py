@@ -44,11 +44,11 @@ RECIPES = {
     "mix-best-fit": MIX | {"pack": "best-fit", "max_tokens": 5000},
     "text": {"tokenizer": "none", "seq_len": None},
     "text-joined": {"tokenizer": "none", "seq_len": None, "concat_text": 50, "eos": "\n\n"},
-    "template": {"inputs": "questions.jsonl", "seq_len": 128, "dedup": True} | QUESTION,
+    "template": {"inputs": "questions.jsonl", "seq_len": 128, "dedup": True, "pack": "best-fit"} | QUESTION,
     "template-cut": {"inputs": "questions.jsonl", "pack": "pad"} | QUESTION,
     "template-concat": {"inputs": "questions.jsonl", "pack": "concat"} | QUESTION,
     "template-all": {"inputs": "questions.jsonl", "template": "{system_prompt} {question}", "system_prompt": "Hi."},
-    "chat": {"inputs": "chats.jsonl", "chat": True, "tokenizer": SMOL, "seq_len": 160},
+    "chat": {"inputs": "chats.jsonl", "chat": True, "tokenizer": SMOL, "seq_len": 160, "pack": "best-fit"},
     "chat-last": {"inputs": "chats.jsonl", "chat": True, "tokenizer": SMOL, "pack": "none", "train_on": "last"},
 }
 

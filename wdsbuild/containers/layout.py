@@ -11,6 +11,9 @@ from wdsbuild.rows import IDS, MASK, SEGMENTS, SIDE, segment_dtype
 TEXT = "txt"
 RAW = "json"
 
+SHARED_ROWS = "Documents that share a row attend to each other in ALiBi and hybrid models, and in some trainers."
+"""For the lines that load a packed split."""
+
 Arrangement = Literal["packed", "single", "left-padded", "pair"]
 
 

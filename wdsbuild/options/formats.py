@@ -24,10 +24,8 @@ _HOLD_TEXT = (*MDS, "arrow", "parquet")
 
 def implied_by_format(asked: Recipe) -> Given:
     implied: Given = {"compression": _COMPRESSIONS.get(asked.format, _TAR_COMPRESSIONS)[0]}
-    if asked.format == MEGATRON or (asked.format in MDS and asked.has_answers and not asked.stores_text):
+    if asked.format == MEGATRON:
         implied["pack"] = "none"
-    if asked.format in MDS and asked.has_answers and not asked.stores_text and asked.pack != "none":
-        implied["too_long"] = "drop"  # As the packing that this format replaces does. --pack none keeps any length.
     return implied
 
 
@@ -45,8 +43,27 @@ def format_conflicts(recipe: Recipe, given: Given) -> Iterator[str]:
         )
     if recipe.format == MEGATRON:
         yield from _megatron_conflicts(recipe, given)
-    if recipe.format in MDS:
-        yield from _mds_conflicts(recipe, given)
+
+
+def mask_conflicts(recipe: Recipe) -> Iterator[str]:
+    """Where the format's reader would train on what one source's samples mask."""
+    if recipe.stores_text:
+        return
+    if recipe.format in MDS and recipe.has_answers and recipe.pack != "none":
+        yield (
+            "In MDS a fine-tuning sample is the `turns` of one example, which llm-foundry packs by itself. "
+            "Leave out --pack and any source of plain text, or use --format npy, arrow or parquet."
+        )
+    if recipe.format in MDS and not recipe.has_answers and (recipe.boundaries or recipe.pads):
+        yield (
+            "llm-foundry reads no masks beside plain text in MDS. Pack with concat or no-wrap, without --boundaries, "
+            "--remainder pad or any source of examples; or use --format npy, arrow or parquet."
+        )
+    if recipe.format == "open-lm" and (recipe.has_answers or recipe.pads):
+        yield (
+            "open_lm reads no masks, and would train on prompts and padding. Use --format npy, arrow or parquet; "
+            "or for plain text, pack with concat or no-wrap, without --remainder pad."
+        )
 
 
 def _megatron_conflicts(recipe: Recipe, given: Given) -> Iterator[str]:
@@ -62,23 +79,3 @@ def _megatron_conflicts(recipe: Recipe, given: Given) -> Iterator[str]:
         yield "Megatron samples by itself, so set its --train-samples in place of --max-tokens and --max-epochs."
     if recipe.shuffle and given.get("mix"):
         yield "For Megatron, each source of a mix keeps its own files, and Megatron shuffles them. Leave --shuffle out."
-
-
-def _mds_conflicts(recipe: Recipe, given: Given) -> Iterator[str]:
-    if recipe.stores_text:
-        return
-    if recipe.has_answers and recipe.pack != "none":
-        yield (
-            "In MDS a fine-tuning sample is the `turns` of one example, which llm-foundry packs by itself. "
-            "Leave --pack out, or use --format npy, arrow or parquet."
-        )
-    if recipe.has_answers and (given.get("mix") or recipe.max_tokens):
-        yield (
-            "--mix and --max-tokens need samples of one length, which the `turns` of MDS are not. Build each source "
-            "alone and give them to StreamingDataset as streams, or use --format npy, arrow or parquet."
-        )
-    if not recipe.has_answers and (recipe.boundaries or recipe.pads):
-        yield (
-            "llm-foundry reads no masks from MDS, and would train on padding. Pack with concat or no-wrap, "
-            "without --boundaries or --remainder pad; or use --format npy, arrow or parquet."
-        )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from wdsbuild.options.fields import Recipe
+from wdsbuild.options.fields import TRAIN, Recipe
 from wdsbuild.options.parsing import Given, select
 
 KIND_OPTIONS = (
@@ -29,19 +29,19 @@ _SUITS: dict[str, Callable[[Recipe], bool]] = {
 }
 
 
-def shared_out(given: Given, tables: Sequence[Given]) -> tuple[Given, list[Given]]:
+def shared_out(given: Given, tables: Sequence[Given], splits: Sequence[str | None]) -> tuple[Given, list[Given]]:
     """The options of the build as a whole, and those of each source, given the call's and each source's own.
 
-    An option of the call is kept from the sources that it does not suit, if it suits another.
+    An option of the call is kept from the sources that it does not suit, if it suits another. `splits` has each
+    source's split, or None where its documents are routed.
     """
     if not any(table.keys() & {*KIND_OPTIONS} for table in tables):
         return given, [given | table for table in tables]
     kinds = [select(Recipe, _overridden(given, table)) for table in tables]
-    suited = [name for name, suits in _SUITS.items() if name in given and any(map(suits, kinds))]
     if any(kind.has_answers for kind in kinds) and not kinds[0].stores_text and not kinds[0].preference:
         # The samples of all sources must be alike.
-        is_mds = kinds[0].format.startswith("mds")
-        given = {"boundaries": True, "pack": "none" if is_mds else "best-fit"} | given
+        given = {"boundaries": True} | ({} if "pack" in given else _default_packing(kinds, splits)) | given
+    suited = [name for name, suits in _SUITS.items() if name in given and any(map(suits, kinds))]
 
     def own(table: Given) -> Given:
         options = _overridden(given, table)
@@ -50,6 +50,13 @@ def shared_out(given: Given, tables: Sequence[Given]) -> tuple[Given, list[Given
         return {name: value for name, value in options.items() if name not in unsuited}
 
     return own({}), list(map(own, tables))
+
+
+def _default_packing(kinds: Sequence[Recipe], splits: Sequence[str | None]) -> Given:
+    """For a build with examples in it. They share rows only if the train split has plain text."""
+    if any(not kind.has_answers for kind, split in zip(kinds, splits) if split in (None, TRAIN)):
+        return {"pack": "best-fit"}
+    return {"pack": "none", "too_long": "drop"}
 
 
 def _overridden(given: Given, table: Given) -> Given:

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from wdsbuild.errors import UsageError, listing
 from wdsbuild.options.config import with_config
 from wdsbuild.options.fields import OPTIONS, READING_OPTIONS, TRAIN, VALIDATION, Reading, Recipe, Runtime, flag_of
-from wdsbuild.options.formats import MEGATRON, format_conflicts, implied_by_format
+from wdsbuild.options.formats import format_conflicts, implied_by_format, mask_conflicts
 from wdsbuild.options.kinds import shared_out
 from wdsbuild.options.parsing import Given, parse, select
 from wdsbuild.options.sources import GivenSource, given_sources, naming, validation_splits
@@ -65,7 +65,7 @@ def resolve(inputs: object, out: object, options: Mapping[str, object], complete
     given = parse(merged, OPTIONS)
     asked = given_sources(inputs, given)
     given |= complete(asked, os.fspath(out), given) if complete else {}
-    given, by_source = shared_out(given, [source.options for source in asked])
+    given, by_source = shared_out(given, [source.options for source in asked], [source.split for source in asked])
     recipe = resolve_recipe(given)
     runtime = select(Runtime, given)
     _refuse(_validation_conflicts(recipe, given))
@@ -88,8 +88,8 @@ def resolve_recipe(given: Given) -> Recipe:
         implied["seq_len"] = asked.concat_text or asked.seq_len
     elif asked.preference:
         implied |= {"pack": "none", "too_long": "drop"}
-    elif asked.has_answers:
-        implied["pack"] = "best-fit"
+    elif asked.has_answers and "pack" not in given:
+        implied |= {"pack": "none", "too_long": "drop"}  # Many models let the examples of one row attend to each other.
     implied |= implied_by_format(asked)
     if given.get("split") or asked.validation_tokens:
         implied["validation_frac"] = 0.0
@@ -124,6 +124,7 @@ def _recipe_conflicts(recipe: Recipe, given: Given) -> Iterator[str]:
     yield from format_conflicts(recipe, given)
     tuning = recipe.fine_tuning
     pack = recipe.pack
+    is_whole_texts = recipe.stores_text and not recipe.concat_text
     needs = [
         ("concat_text", recipe.stores_text, "--tokenizer none"),
         *((name, recipe.chat, "--chat") for name in _CHAT_OPTIONS),
@@ -135,12 +136,7 @@ def _recipe_conflicts(recipe: Recipe, given: Given) -> Iterator[str]:
         ("remainder", pack in ("concat", "no-wrap"), "--pack concat or --pack no-wrap"),
         ("max_epochs", "mix" in used, "--mix"),
         ("validation_by_source", bool(given.get("mix")), "--mix"),
-        (
-            "mix",
-            pack != "none" or recipe.format == MEGATRON,
-            "samples of one length, which --pack none and whole texts are not",
-        ),
-        ("max_tokens", pack != "none", "samples of one length, which --pack none and whole texts are not"),
+        *((name, not is_whole_texts, "tokens to count, or --concat-text") for name in ("mix", "max_tokens")),
     ]
     for name, met, what in needs:
         if name in used and not met:
@@ -167,14 +163,14 @@ def _recipe_conflicts(recipe: Recipe, given: Given) -> Iterator[str]:
     if recipe.concat_text and not {recipe.bos, recipe.eos} - {None, "", "none"}:
         yield "--concat-text needs a --bos or --eos string to mark where documents meet, such as --eos '<eos>'."
     if recipe.chat and pack in ("concat", "no-wrap"):
-        yield f"--pack {pack} would cut conversations. With --chat, use best-fit, pad or none."
+        yield f"--pack {pack} would cut conversations. With --chat, leave --pack out, or use best-fit or pad."
     if recipe.split_turns and recipe.train_on != "assistant":
         yield f"--split-turns trains each answer in an example of its own. Leave --train-on {recipe.train_on} out."
     if not recipe.preference and (sides := recipe.field.keys() & {"chosen", "rejected"}):
         yield f"--field {min(sides)} needs --preference. To train on one side, pass --field completion=KEY."
     if recipe.template is not None and recipe.completion is None and recipe.train_on != "all":
         yield f"--train-on {recipe.train_on} needs --completion, which says what the answer is."
-    if recipe.max_tokens and recipe.max_tokens < recipe.seq_len:
+    if recipe.max_tokens and pack != "none" and recipe.max_tokens < recipe.seq_len:
         yield f"--max-tokens {recipe.max_tokens:,} is less than one sample of {recipe.seq_len:,}."
     if recipe.seq_len > 2**24:
         yield f"--seq-len can be at most {2**24:,}."
@@ -191,7 +187,7 @@ def _preference_conflicts(recipe: Recipe, used: set[str]) -> Iterator[str]:
         yield "With --preference, both answers are trained whole. Leave --split-turns and --train-on out."
     if used & {"mix", "max_tokens"}:
         yield (
-            "--mix and --max-tokens need samples of one length, which pairs are not. Give all the files as inputs; "
+            "--mix and --max-tokens do not apply to pairs. Give all the files as inputs; "
             "or to weight them, build each alone, and give the Loader a mapping of datasets to weights."
         )
 
@@ -254,6 +250,8 @@ def _source(source: GivenSource, held_out: str | None, own: Given) -> SourceSett
     of_reading = source.options.keys() & READING_OPTIONS  # One of these that has no effect gets only a warning.
     with naming(source.table):
         recipe = resolve_recipe({name: value for name, value in own.items() if name not in of_reading})
+        if source.split not in recipe.raw:
+            _refuse(mask_conflicts(recipe))
     return SourceSettings(
         source.inputs, reading, recipe, source.split, held_out, source.weight, source.name, source.table
     )

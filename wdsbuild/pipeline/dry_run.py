@@ -16,6 +16,7 @@ from wdsbuild.pipeline.estimate import Forecast
 from wdsbuild.pipeline.parcels import FileGroup
 from wdsbuild.pipeline.planning import plan_build
 from wdsbuild.pipeline.prepare import Corpus, Source
+from wdsbuild.pipeline.ragged import tokens_given
 from wdsbuild.pipeline.stages import Stages
 
 
@@ -43,7 +44,7 @@ def dry_run(
             "exact": is_exact,
             "sampled_bytes": sum(sample.input_bytes for sample in samples),
             **_totals(forecast, corpus.sources, stages, scratch, sampler if is_exact else None),
-            "sources": _mixed_sources(forecast, corpus.sources),
+            "sources": _mixed_sources(forecast, corpus.sources, sampler if is_exact else None),
         }
 
 
@@ -82,8 +83,8 @@ def _totals(
     }
 
 
-def _mixed_sources(forecast: Forecast, sources: Sequence[Source]) -> list[dict[str, object]]:
-    """What each source of a mix has for train, and what it gives."""
+def _mixed_sources(forecast: Forecast, sources: Sequence[Source], runner: Runner | None) -> list[dict[str, object]]:
+    """What each source of a mix has for train, and what it gives. `runner` is given if the forecast is exact."""
     weights = sum(source.weight or 0 for source in sources)
     if not weights:
         return []
@@ -97,7 +98,7 @@ def _mixed_sources(forecast: Forecast, sources: Sequence[Source]) -> list[dict[s
                 "name": for_manifest(source.name),
                 "weight": (source.weight or 0) / weights,
                 "tokens_available": packed.tokens,
-                "tokens_used": round(packed.tokens * epochs),
+                "tokens_used": tokens_given(None if packed.frame.width else runner, packed, quota),
                 "epochs": epochs,
             }
         )

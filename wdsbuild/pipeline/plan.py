@@ -14,7 +14,7 @@ from wdsbuild.execution.runner import Runner
 from wdsbuild.options.fields import TRAIN, Recipe
 from wdsbuild.pipeline.prepare import Source
 from wdsbuild.pipeline.quotas import Demand, Supply, each_once
-from wdsbuild.pipeline.ragged import RaggedSizes
+from wdsbuild.pipeline.ragged import RaggedSizes, tokens_given
 from wdsbuild.pipeline.samples.mixed import Mixed
 from wdsbuild.pipeline.samples.packed import Packed
 from wdsbuild.rows import Array, offsets_of
@@ -45,10 +45,10 @@ class SplitPlan:
     def tokens(self, runner: Runner | None) -> int:
         """All that the samples hold, padding too. Without a `runner`, no lengths are read."""
         if self.layout.length is None and self.count == self.mixed.count:
-            return sum(source.tokens for source in self.mixed.sources)
+            return sum(map(partial(tokens_given, runner), self.mixed.sources, self.mixed.quotas))
         if self.layout.length is not None or runner is None:
             return self.count * self.typical_length
-        return RaggedSizes(runner, self.mixed.sources[0].documents, self.shuffle_seed, self.count, np.asarray).total
+        return RaggedSizes(runner, self.mixed, self.shuffle_seed, self.count, np.asarray).total
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Planner:
         self, sources: Sequence[Source], packed: Mapping[str, list[Packed]], runner: Runner | None
     ) -> list[SplitPlan]:
         """`packed` has each split's samples, by source. Without a `runner`, no lengths are read, as for an estimate."""
-        mixed = {split: self._mixed(split, own, sources) for split, own in packed.items()}
+        mixed = {split: self._mixed(split, own, sources, runner) for split, own in packed.items()}
         wanted = [(split, split, samples.count) for split, samples in mixed.items()]
         wanted += [(name, origin, min(count, mixed[origin].count)) for name, (origin, count) in self.subsets.items()]
         return [self._plan_split(name, origin, mixed[origin], count, runner) for name, origin, count in wanted]
@@ -85,16 +85,27 @@ class Planner:
         sample_bytes = int(self.container.sample_bytes(layout, np.array([length]))[0])
         return -(-samples // shards) * sample_bytes + self.container.shard_overhead
 
-    def _mixed(self, split: str, packed: list[Packed], sources: Sequence[Source]) -> Mixed:
+    def _mixed(self, split: str, packed: list[Packed], sources: Sequence[Source], runner: Runner | None) -> Mixed:
         interleaved = not self.container.trainer_mixes
         if split != TRAIN:
             return Mixed(packed, [samples.count for samples in packed], interleaved)
         own_sources = [sources[samples.documents.source] for samples in packed]
         supplies = [
-            Supply(source.name, source.weight, own.count, own.tokens, source.given.recipe.max_epochs)
+            Supply(
+                source.name,
+                source.weight,
+                own.count,
+                own.tokens,
+                source.given.recipe.max_epochs,
+                partial(tokens_given, runner, own),
+            )
             for source, own in zip(own_sources, packed)
         ]
-        return Mixed(packed, self.demand.quotas(supplies) if interleaved else each_once(supplies), interleaved)
+        if not interleaved:
+            return Mixed(packed, each_once(supplies), interleaved)
+        if self.layouts[split].length is None:
+            return Mixed(packed, self.demand.ragged_quotas(supplies))
+        return Mixed(packed, self.demand.quotas(supplies))
 
     def _plan_split(self, name: str, origin: str, mixed: Mixed, count: int, runner: Runner | None) -> SplitPlan:
         layout = self.layouts[origin]
@@ -149,8 +160,7 @@ class Planner:
         overhead = self.container.shard_overhead
         ragged = None
         if layout.length is None and runner and not is_rough:
-            (source,) = mixed.sources
-            ragged = RaggedSizes(runner, source.documents, seed, count, partial(self.container.sample_bytes, layout))
+            ragged = RaggedSizes(runner, mixed, seed, count, partial(self.container.sample_bytes, layout))
 
         def exceeds(shards: int, size: int) -> bool:
             if ragged:
@@ -167,4 +177,4 @@ class Planner:
 
 
 def _typical_length(layout: Layout, mixed: Mixed) -> int:
-    return layout.length or sum(source.tokens for source in mixed.sources) // max(mixed.count, 1)
+    return layout.length or sum(map(partial(tokens_given, None), mixed.sources, mixed.quotas)) // max(mixed.count, 1)

@@ -1,4 +1,4 @@
-"""The sizes of shards whose samples are whole documents of any length. Tasks read the lengths."""
+"""The sizes of quotas and shards whose samples are whole documents of any length. Tasks read the lengths."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -8,18 +8,31 @@ import numpy as np
 
 from wdsbuild.containers.sizing import shard_starts
 from wdsbuild.execution.runner import Runner
+from wdsbuild.packing import mixing
 from wdsbuild.packing.permutation import sample_permutation
+from wdsbuild.pipeline.samples.mixed import Mixed
+from wdsbuild.pipeline.samples.packed import Packed
 from wdsbuild.pipeline.select.kept import KeptDocuments
 from wdsbuild.rows import Array, offsets_of
+
+
+def tokens_given(runner: Runner | None, source: Packed, quota: int) -> int:
+    """The tokens in a source's quota of samples. Without a `runner`, no lengths are read, and it is an estimate."""
+    if not quota:
+        return 0
+    passes, rest = divmod(quota, source.count)
+    if runner is None or not rest:
+        return source.tokens * quota // source.count
+    return passes * source.tokens + RaggedSizes(runner, Mixed([source], [rest]), None, rest, np.asarray).total
 
 
 @dataclass(frozen=True)
 class RaggedSizes:
     runner: Runner
-    documents: KeptDocuments
+    mixed: Mixed
     shuffle_seed: int | None
     samples: int
-    """So many are written: all the documents, or the first for a subset."""
+    """So many are written: all of the mix, or the first for a subset."""
     size_of: Callable[[Array], Array]
     """Gives the sizes of samples, from their lengths."""
 
@@ -42,34 +55,43 @@ class RaggedSizes:
 
     def _measure(self, shards: int) -> tuple[int, int]:
         """The size of the largest of so many shards, and that of the largest sample."""
-        runs = self.documents.in_runs(self.runner.task_bytes)
-        firsts = offsets_of([run.entries["documents"].sum() for run in runs]).tolist()
-        order = (self.documents.count, self.shuffle_seed, self.samples, shards)
-        tasks = (partial(_measure_run, run, first, self.size_of, *order) for run, first in zip(runs, firsts))
         sizes = np.zeros(shards, np.int64)
         largest_sample = 0
-        for _, (numbers, own, largest) in self.runner.executor.run(tasks):
+        for _, (numbers, own, largest) in self.runner.executor.run(self._tasks(shards)):
             sizes[numbers] += own
             largest_sample = max(largest_sample, largest)
         return int(sizes.max()), largest_sample
+
+    def _tasks(self, shards: int) -> Iterator[Callable[[], Iterator[tuple[Array, Array, int]]]]:
+        quotas = self.mixed.quotas
+        for number, (source, quota) in enumerate(zip(self.mixed.sources, quotas)):
+            if not quota:
+                continue
+            passes = -(-quota // source.count)
+            runs = source.documents.in_runs(max(self.runner.task_bytes // passes, 1))
+            firsts = offsets_of([run.entries["documents"].sum() for run in runs]).tolist()
+            order = (number, quotas, self.shuffle_seed, self.samples, shards)
+            yield from (partial(_measure_run, run, first, self.size_of, *order) for run, first in zip(runs, firsts))
 
 
 def _measure_run(
     run: KeptDocuments,
     first: int,
     size_of: Callable[[Array], Array],
-    count: int,
+    source: int,
+    quotas: list[int],
     shuffle_seed: int | None,
     samples: int,
     shards: int,
 ) -> Iterator[tuple[Array, Array, int]]:
     """The shards that a run's documents go to, what they add to each, and the size of the largest of them."""
     lengths = np.concatenate(run.lengths())
-    places = np.arange(first, first + len(lengths))
+    chosen, turns = mixing.turns_of(run.count, quotas[source], np.arange(first, first + len(lengths)))
+    places = mixing.positions_of(quotas, source, turns)
     if shuffle_seed is not None:
-        places = sample_permutation(count, shuffle_seed)(places)
+        places = sample_permutation(sum(quotas), shuffle_seed)(places)
     is_written = places < samples
-    sample_sizes = size_of(lengths[is_written])
+    sample_sizes = size_of(lengths[chosen[is_written]])
     sizes = np.zeros(shards, np.int64)
     np.add.at(sizes, np.searchsorted(shard_starts(samples, shards), places[is_written], "right") - 1, sample_sizes)
     numbers = np.flatnonzero(sizes)

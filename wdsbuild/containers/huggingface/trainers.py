@@ -1,6 +1,6 @@
 """The lines that hand a split to a trainer of TRL's or to the plain Trainer, so that the right tokens are trained."""
 
-from wdsbuild.containers.layout import Layout
+from wdsbuild.containers.layout import SHARED_ROWS, Layout
 
 
 def trainer_lines(layout: Layout) -> list[str]:
@@ -20,6 +20,8 @@ def trainer_lines(layout: Layout) -> list[str]:
         "trainer = trl.SFTTrainer(model, args, train_dataset=dataset, processing_class=tokenizer)",
         "# or without it:",
     ]
+    if layout.arrangement == "packed":
+        lines.insert(0, f"# {SHARED_ROWS}")
     if not layout.masks:
         # DataCollatorForLanguageModeling would make labels too, but it masks every EOS where that is the pad token.
         lines.append("dataset = dataset.with_transform(lambda rows: rows | {'labels': rows['input_ids']})")
