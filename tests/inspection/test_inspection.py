@@ -79,7 +79,7 @@ def test_a_manifest_that_cannot_be_used(dataset, capsys, command, content, messa
 
 def test_inspect_marks_documents_masks_and_padding(tmp_path, capsys):
     corpus = save(tmp_path / "in.jsonl", [{"q": "1+1", "a": "2"}, {"q": "2+2", "a": "4"}])
-    build(corpus, tmp_path / "out", template="{q}=", completion="{a}", seq_len=16, validation_frac=0)
+    build(corpus, tmp_path / "out", template="{q}=", completion="{a}", seq_len=16, pack="best-fit", validation_frac=0)
     eos = wdsbuild.Tokenizer("bytes").decode([256])
     assert main(["inspect", str(tmp_path / "out")]) == 0
     assert capsys.readouterr().out.splitlines()[-7:] == [

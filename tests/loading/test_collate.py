@@ -32,7 +32,7 @@ def positions_of(segments):
         {"pack": "no-wrap", "boundaries": True},
         {"pack": "pad"},
         {"pack": "pad", "pad_side": "left"},
-        {"template": "Q {text}", "completion": "yes", "seq_len": 64},
+        {"template": "Q {text}", "completion": "yes", "seq_len": 64, "pack": "best-fit"},
     ],
     ids=str,
 )

@@ -255,7 +255,7 @@ def test_the_sources_of_a_built_mix_are_told_apart(folder, tmp_path):
             {},
             {"pack": "best-fit"},
             {"bos": "^", "eos": "none", "format": "pth"},
-            {"template": "Q{text}", "completion": "A"},
+            {"template": "Q{text}", "completion": "A", "pack": "best-fit"},
         ],
         [{"pack": "none"}, {"pack": "none", "template": "Q{text}", "completion": "A"}],
     ],

@@ -94,7 +94,7 @@ def test_chat_keeps_conversations_whole_and_counts_the_rest(tmp_path):
     manifest = build(corpus, tmp_path / "drop", validation_frac=0, **options)
     assert sorted(trained_texts(tmp_path / "drop")) == sorted(f"Answer {number}.<|im_end|>" for number in range(30))
     assert manifest["ledger"]["documents"]["skipped"] == {"too_long": 1, "nothing_to_train": 1}
-    assert manifest["splits"]["train"]["samples"] < 30
+    assert manifest["splits"]["train"]["samples"] == 30
     assert_balanced(manifest)
     build(corpus, tmp_path / "workers", validation_frac=0, workers=3, **options)
     assert digests(tmp_path / "workers") == digests(tmp_path / "drop")

@@ -132,7 +132,9 @@ def _difference(one: OpenSplit, other: OpenSplit) -> tuple[str, str, str] | None
         )
         return f"the tokenizer {one.tokenizer.name}", described, "Build both with the same --tokenizer"
     if _length(one) != _length(other):
-        return _length(one), _length(other), "Build both with the same --seq-len"
+        has_ragged = None in (one.reader.split.layout.length, other.reader.split.layout.length)
+        packing = ", and --pack best-fit or pad" if has_ragged and one.tokenizer else ""
+        return _length(one), _length(other), f"Build both with the same --seq-len{packing}"
     return None
 
 

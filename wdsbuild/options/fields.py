@@ -142,7 +142,7 @@ class Recipe:
     allow_special: bool = _option(False, TOKENS, "read special-token strings in documents as those tokens")
 
     pack: str = _option(
-        "concat", PACKING, "how documents fill samples; best-fit with --chat or --completion",
+        "concat", PACKING, "how documents fill samples; by default, a fine-tuning example has one of its own",
         choices=PACKS)
     remainder: str = _option("drop", PACKING, "what becomes of a split's last, partial sample", choices=("drop", "pad"))
     pad_side: str = _option("right", PACKING, "where --pack pad puts the padding", choices=("left", "right"))

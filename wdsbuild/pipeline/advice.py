@@ -119,8 +119,12 @@ def on_shares(recipe: Recipe, sources: Sequence[Source], plans: Sequence[SplitPl
     for packed, quota in zip(main.mixed.sources, main.mixed.quotas):
         if not quota and sources[packed.documents.source].weight:
             yield f"The weight of {sources[packed.documents.source].name} is too small to give it a single sample."
-    if recipe.max_tokens and main.count < recipe.max_tokens // recipe.seq_len:
-        yield f"There are only {main.count * recipe.seq_len:,} train tokens, fewer than --max-tokens."
+    is_all_used = all(
+        quota == packed.count and sources[packed.documents.source].weight is None
+        for packed, quota in zip(main.mixed.sources, main.mixed.quotas)
+    )
+    if recipe.max_tokens and is_all_used and main.tokens(None) + (main.layout.length or 1) <= recipe.max_tokens:
+        yield f"There are only {main.tokens(None):,} train tokens, fewer than --max-tokens."
 
 
 def _main_plan(plans: Sequence[SplitPlan]) -> SplitPlan:

@@ -11,7 +11,7 @@ from isal import isal_zlib
 
 from wdsbuild import storage
 from wdsbuild.containers.base import Container, Shard, ShardTarget, StoredSplit, key_of
-from wdsbuild.containers.layout import Layout
+from wdsbuild.containers.layout import SHARED_ROWS, Layout
 from wdsbuild.containers.webdataset import tar
 from wdsbuild.containers.webdataset.blocks import INDEX_FOLDER, gzip_trailer, index_name
 from wdsbuild.containers.webdataset.codecs import codecs_of
@@ -77,10 +77,14 @@ class WebDataset(Container):
         use = []
         if split.layout.holds_pairs:
             use = ["# A batch has input_ids, labels and attention_mask, each with the prefixes chosen_ and rejected_."]
+        elif split.layout.masks and split.layout.length is None:
+            loader = f"batches = wdsbuild.Loader({arguments}, batch_size=8, fields=['labels', 'attention_mask'])"
+            use = ["# In torch: loss = model(**{name: torch.as_tensor(batch[name]) for name in batch}).loss"]
         elif split.layout.masks:
             loader = f"batches = wdsbuild.Loader({arguments}, batch_size=8, fields=['labels', 'position_ids'])"
             use = [
-                "# With an attention_mask or a cache, the examples of a row would attend to each other. So in torch:",
+                f"# {SHARED_ROWS}",
+                "# With an attention_mask or a cache they do in any model. So in torch:",
                 "# loss = model(**{name: torch.as_tensor(batch[name]) for name in batch}, use_cache=False).loss",
             ]
         return [
