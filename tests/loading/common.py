@@ -2,13 +2,17 @@
 
 import io
 import json
+import os
 import random
+import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
 import numpy as np
 
 import wdsbuild
+from tests.servers import free_port
 
 EOS = 256
 
@@ -62,3 +66,19 @@ def flip_a_bit(path: Path, share: float = 0.5) -> None:
     data = bytearray(path.read_bytes())
     data[int(share * (len(data) - 1))] ^= 4
     path.write_bytes(data)
+
+
+def on_two_ranks(program: str, *arguments) -> list:
+    """What each of two processes prints last, as JSON. They get torchrun's variables, for gloo on loopback."""
+    job = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "OMP_NUM_THREADS": "1"}
+    job["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    command = [sys.executable, "-c", program, *arguments]
+    processes = [
+        subprocess.Popen(command, env=os.environ | job | {"RANK": rank, "LOCAL_RANK": rank}, stdout=subprocess.PIPE)
+        for rank in "01"
+    ]
+    try:
+        return [json.loads(process.communicate(timeout=280)[0].splitlines()[-1]) for process in processes]
+    finally:
+        for process in processes:
+            process.kill()

@@ -129,9 +129,9 @@ def test_a_moved_or_uncompressed_copy_resumes(counted, copy, tmp_path):
     [
         ({"seed": 1}, "same seed"),
         ({"shuffle": False}, "same shuffle"),
-        ({"global_batch_size": 16}, r"batch_size \* world_size"),
+        ({"global_batch_size": 16}, "state is damaged"),
         ({"order_version": 0}, "version of wdsbuild"),
-        ({"step": 126}, "an epoch has 125"),
+        ({"step": 126}, "has no step 126"),
         ({"step": -1}, "step takes a whole number"),
         ({"epoch": None}, "epoch takes a whole number"),
     ],
@@ -157,7 +157,7 @@ def test_a_state_of_something_else_is_refused(counted, prose):
     [
         ({"split": "test"}, "no split 'test'. Its splits are: train"),
         ({"batch_size": 0}, "batch_size takes"),
-        ({"batch_size": 502, "world_size": 2}, "1,004 samples .* only 1,003.* pad_last"),
+        ({"batch_size": 502, "rank": 0, "world_size": 2}, "1,004 samples .* only 1,003.* pad_last"),
         ({"rank": 2, "world_size": 2}, "rank goes from 0 to 1"),
         ({"seed": 0.5}, "seed takes"),
         ({"shuffle": "no"}, "shuffle takes"),

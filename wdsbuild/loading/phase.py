@@ -6,7 +6,7 @@ need only note where each dataset stood when it began, and any later step follow
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 
@@ -42,10 +42,13 @@ class Progress:
     places: dict[str, Place]
     drawn: int
     """The samples that have been given since the weights were set."""
-    owed: dict[str, float]
-    """By how many samples rounding had left each dataset short, when the weights were set."""
     repaying: bool
-    """Whether those samples are being made up for."""
+    """Whether the samples in `owed` are being made up for."""
+    owed: dict[str, float] = field(default_factory=dict)
+    """By how many samples rounding had left each dataset short, when the weights were set.
+
+    torch.distributed.checkpoint saves no empty dict, so a state of version 2 may lack it.
+    """
 
 
 @dataclass(frozen=True)

@@ -2,34 +2,39 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, NotRequired, TypedDict
+from typing import TypedDict
 
 import msgspec
 
 from wdsbuild.errors import UsageError, listing, warn
-from wdsbuild.fingerprints import digest
 from wdsbuild.loading.arguments import checked
 from wdsbuild.loading.phase import Demand, Phase, Place, Progress, begun
 from wdsbuild.options import values
 
-_UNCHANGED_DATASET = 1
-"""The version of the state of one dataset whose run has not changed. It needs no phase."""
-_WITH_PHASE = 2
+_WITHOUT_PHASE = 1
+"""The version whose `dataset` is the fingerprint of one dataset, in a run that has not changed."""
+_NESTED_PHASE = 2
+"""The version that has its phase as nested dicts, under the further key `phase`."""
+_VERSION = 3
 
 _OR_LOOSELY = "or pass strict=False to go on with"
 
 
 class LoaderState(TypedDict):
-    """Where a Loader stands, and what its order depends on. Datasets appear as fingerprints, never as URLs."""
+    """Where a Loader stands, and what its order depends on. Datasets appear as fingerprints, never as URLs.
+
+    torch.distributed.checkpoint loads only the keys that a new loader's state has, and fails if one was not saved.
+    So nothing here is nested, and the keys are those that every version has.
+    """
 
     order_version: int
     dataset: str
+    """The phase as JSON text: the datasets, their weights, and where each stood at the last change."""
     seed: int
     shuffle: bool
     global_batch_size: int
     epoch: int
     step: int
-    phase: NotRequired[dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -43,26 +48,21 @@ class Run:
     """For messages: what each fingerprint stands for."""
 
     def state(self, phase: Phase, epoch: int, step: int) -> LoaderState:
-        datasets = self.demand.datasets
-        state = LoaderState(
-            order_version=_UNCHANGED_DATASET,
-            dataset=digest(datasets) if self.demand.is_mixture else datasets[0],
+        return LoaderState(
+            order_version=_VERSION,
+            dataset=msgspec.json.encode(phase, order="sorted").decode(),
             seed=self.seed,
             shuffle=self.shuffle,
             global_batch_size=self.demand.slots,
             epoch=epoch,
             step=step,
         )
-        if not _is_unchanged_dataset(phase, epoch):
-            state["order_version"] = _WITH_PHASE
-            state["phase"] = msgspec.to_builtins(phase, order="sorted")
-        return state
 
     def resume(self, state: Mapping[str, object], strict: bool) -> tuple[Phase, int, int]:
         """The phase, epoch and step with which this run goes on from `state`."""
         if not isinstance(state, Mapping) or LoaderState.__required_keys__ - state.keys():
             raise UsageError(f"{state!r:.200} is no state of a Loader. Pass what its state_dict() returned.")
-        if state["order_version"] not in (_UNCHANGED_DATASET, _WITH_PHASE):
+        if state["order_version"] not in (_WITHOUT_PHASE, _NESTED_PHASE, _VERSION):
             raise UsageError(
                 f"The state has order_version={state['order_version']!r:.80}, which this release does not know. "
                 "Resume with the version of wdsbuild that saved it."
@@ -72,7 +72,7 @@ class Run:
         epoch = checked("The state's epoch", state["epoch"], values.whole)
         step = checked("The state's step", state["step"], values.whole)
         slots = checked("The state's global_batch_size", state["global_batch_size"], values.positive)
-        saved = _phase_of(state, self.demand, epoch, step) if state["order_version"] == _WITH_PHASE else None
+        saved = None if state["order_version"] == _WITHOUT_PHASE else _phase_of(state, self.demand, epoch, step)
         weights = saved.demand.weights if saved else {str(state["dataset"]): 1.0}
 
         if strict:
@@ -145,21 +145,24 @@ class Run:
         return listing(self.names[dataset] for dataset in self.demand.weights)
 
 
-def _is_unchanged_dataset(phase: Phase, epoch: int) -> bool:
-    """Whether, from this epoch on, the phase gives what a new loader of its one dataset would."""
-    demand = phase.demand
-    if demand.is_mixture or len(phase.start.places) > 1:
-        return False
-    [(dataset, place)] = phase.start.places.items()
-    return place.epoch == phase.start.epoch and (epoch > place.epoch or place == demand.start_of(dataset, epoch))
+def _decode_phase(state: Mapping[str, object]) -> Phase:
+    if state["order_version"] == _NESTED_PHASE and "phase" not in state:
+        raise UsageError(
+            "The state has order_version=2 but lacks its phase, which torch.distributed.checkpoint.load leaves out. "
+            "Read the checkpoint whole, with torch.distributed.checkpoint.format_utils.dcp_to_torch_save and "
+            "torch.load, and pass the loader's state from that."
+        )
+    try:
+        if state["order_version"] == _NESTED_PHASE:
+            return msgspec.convert(state["phase"], Phase)
+        return msgspec.json.decode(str(state["dataset"]), type=Phase)
+    except msgspec.DecodeError as error:
+        raise _damaged(f"its phase is not as expected ({error})") from None
 
 
 def _phase_of(state: Mapping[str, object], own: Demand, epoch: int, step: int) -> Phase:
     """The phase in a state, checked. `own` is the demand of the loader that is to take it up."""
-    try:
-        phase = msgspec.convert(state.get("phase"), Phase)
-    except msgspec.ValidationError as error:
-        raise _damaged(f"its phase is not as expected ({error})") from None
+    phase = _decode_phase(state)
     demand = phase.demand
     start = phase.start
     sizes = demand.sizes | own.sizes
