@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Unpack
 import numpy as np
 
 from wdsbuild.errors import UsageError, first_line, require
-from wdsbuild.loading.arguments import ranks
 from wdsbuild.loading.collate import Batch
 from wdsbuild.loading.framework import Framework
 from wdsbuild.loading.keywords import Datasets, LoaderKeywords
@@ -40,7 +39,8 @@ def loader(
         sharding: where to put the arrays. With none, or one over this process's devices, they hold this process's rows
             of each step. With one that spans processes they are global, of `batch_size * jax.process_count()` rows,
             and each process reads the rows that its devices hold.
-        rank: this process's number, from 0. By default it is `jax.process_index()`.
+        rank: this process's number, from 0. By default it is `jax.process_index()`, or as for `wdsbuild.Loader` if
+            JAX has one process.
         world_size: how many processes share each step. Pass it together with `rank`, or neither.
         options: the other arguments of `wdsbuild.Loader`.
 
@@ -52,14 +52,16 @@ def loader(
     jax = _jax()
     if sharding is not None and not isinstance(sharding, jax.sharding.Sharding):
         raise UsageError(f"sharding takes a jax.sharding.Sharding, such as a NamedSharding, not {sharding!r:.200}.")
-    if rank is None and world_size is None:
+    if sharding is not None and options.get("flat"):
+        raise UsageError("A flat batch is one row whose length varies, so it fits no sharding. Leave out one of them.")
+    jax.devices()  # On a TPU pod, JAX learns of the other processes only as its backend starts.
+    if sharding is not None and not sharding.is_fully_addressable:
+        if rank is not None or world_size is not None:
+            raise UsageError(
+                "A sharding that spans processes decides which rows each reads. Leave out rank and world_size."
+            )
         rank = jax.process_index()
         world_size = jax.process_count()
-    elif sharding is not None and not sharding.is_fully_addressable:
-        raise UsageError(
-            "A sharding that spans processes decides which rows each reads. Leave out rank and world_size."
-        )
-    rank, world_size = ranks(rank, world_size)
     return FrameworkLoader(_Jax(sharding), url, split, batch_size, rank, world_size, **options)
 
 

@@ -10,7 +10,7 @@ from typing import Unpack
 import numpy as np
 
 from wdsbuild.errors import Error, UsageError, first_line, require
-from wdsbuild.loading.arguments import checked, ranks
+from wdsbuild.loading.arguments import checked
 from wdsbuild.loading.collate import Batch
 from wdsbuild.loading.framework import Framework
 from wdsbuild.loading.keywords import Datasets, LoaderKeywords
@@ -43,7 +43,7 @@ def loader(
         url: the dataset's folder or URL. For a mixture, a dict of those and their weights.
         split: the split to read.
         batch_size: the samples in each of this rank's batches.
-        rank: this process's number, from 0. By default it comes from torch.distributed, or from RANK.
+        rank: this process's number, from 0. By default it comes from torch.distributed, JAX, or RANK.
         world_size: how many processes share each step. Pass it together with `rank`, or neither.
         num_workers: how many processes read and inflate. Their number changes neither the batches nor the state.
         pin_memory: pin the tensors, if there is an accelerator other than Apple's MPS.
@@ -56,7 +56,6 @@ def loader(
     {'input_ids': tensor([[ 97,  98,  99, 256]])}
     """
     torch = _torch()
-    rank, world_size = ranks(rank, world_size)
     framework = _Torch(
         workers=checked("num_workers", num_workers, values.whole),
         pin=checked("pin_memory", pin_memory, values.flag) and _can_pin(torch),

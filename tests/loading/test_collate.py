@@ -39,9 +39,10 @@ def positions_of(segments):
 def test_fields_follow_the_stored_masks(tmp_path, options):
     folder = build(tmp_path / "out", [{"text": text} for text in TEXTS], **options)
     ids, segments, mask = (stored(folder, column) for column in ("input_ids", "segment_ids", "loss_mask"))
+    is_target = np.array(mask, bool) & (np.diff(segments, prepend=0) == 0)
     expected = {
         "input_ids": ids,
-        "labels": np.where(mask, ids, -100).tolist(),
+        "labels": np.where(is_target, ids, -100).tolist(),
         "attention_mask": np.sign(segments).tolist(),
         "position_ids": [positions_of(row) for row in segments],
         "segment_ids": segments,
@@ -50,7 +51,7 @@ def test_fields_follow_the_stored_masks(tmp_path, options):
     for name, rows in expected.items():
         assert real_rows(plain, name) == rows
         assert real_rows(shifted, name) == [row[1:] if name == "labels" else row[:-1] for row in rows]
-    assert wdsbuild.Dataset(folder)[3]["loss_mask"].tolist() == mask[3]
+    assert wdsbuild.Dataset(folder)[3]["loss_mask"].tolist() == is_target[3].tolist()
 
 
 @pytest.mark.parametrize(
@@ -62,7 +63,7 @@ def test_derived_segments_equal_those_that_a_build_would_store(tmp_path, options
         build(tmp_path / "marked", TEXTS, boundaries=True, **options),
     )
     assert not stored(bare, "segment_ids")
-    for name in FIELDS:
+    for name in ("attention_mask", "position_ids", "segment_ids"):
         assert rows_of(in_order(bare, fields=name), name) == rows_of(in_order(marked, fields=name), name)
 
 
@@ -107,7 +108,7 @@ def test_unpacked_samples_are_padded_to_the_longest_in_the_batch(tmp_path, bound
         assert batch["input_ids"].shape == (7, lengths.max())
         for row, length in enumerate(lengths):
             ids, padding = batch["input_ids"][row, :length].tolist(), lengths.max() - length
-            assert batch["labels"][row].tolist() == ids + [-100] * padding
+            assert batch["labels"][row].tolist() == [-100 if boundaries else ids[0], *ids[1:]] + [-100] * padding
             assert batch["position_ids"][row].tolist() == [*range(length)] + [0] * padding
             seen.append(ids)
     assert sorted(seen) == sorted([*text.encode(), EOS] for text in TEXTS)

@@ -22,10 +22,12 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
 import wdsbuild
 
 folder, unpacked, other, address, process = sys.argv[1:]
+early = wdsbuild.Loader(folder)
 jax.config.update("jax_cpu_collectives_implementation", None)
 jax.distributed.initialize(
     address, 2, int(process), cluster_detection_method="deactivate", coordinator_bind_address=address
 )
+before_the_backend = wdsbuild.Loader(folder, batch_size=4)
 mesh = Mesh(np.reshape(jax.devices(), (2, 2)), ("hosts", "chips"))
 local = NamedSharding(Mesh(jax.local_devices(), "chips"), P("chips"))
 
@@ -40,9 +42,9 @@ def last_batch(sharding, url=folder, **options):
         for name, array in batch.items()
     }
 
-def refusal(folder, **options):
+def refusal(folder, make=wdsbuild.jax.loader, **options):
     try:
-        list(wdsbuild.jax.loader(folder, **options))
+        list(make(folder, **options))
     except wdsbuild.Error as error:
         return str(error)
 
@@ -53,12 +55,15 @@ print(json.dumps({
     "mixed": last_batch(rows, {folder: 1, other: 1}, fields=["index", "source"]),
     "local": [last_batch(None), last_batch(local)],
     "streamed": [context.tolist() for context in wdsbuild.stream(iter("ab"), "bytes", 2)],
+    "plain": next(iter(before_the_backend))["input_ids"].tolist(),
     "refusals": [
         refusal(folder, batch_size=3, sharding=rows),
         refusal(folder, sharding=rows, rank=0, world_size=1),
         refusal(unpacked, sharding=rows),
         refusal(folder, shift=True, sharding=NamedSharding(mesh, specs[2])),
         refusal(folder, sharding="data"),
+        refusal(folder, sharding=local, flat=True),
+        refusal(early, iter),
     ],
 }))
 jax.distributed.shutdown()
@@ -114,12 +119,14 @@ def test_local_arrays_hold_the_process_part(counted, hosts):
             assert_holds(batch, expected)
 
 
-def test_other_readers_take_their_rank_from_jax_too(hosts):
+def test_other_readers_take_their_rank_from_jax_too(counted, hosts):
+    assert hosts[0]["plain"] + hosts[1]["plain"] == next(iter(wdsbuild.Loader(counted)))["input_ids"].tolist()
     assert [host["streamed"] for host in hosts] == [[[ord("a"), 256]], [[ord("b"), 256]]]
 
 
 def test_what_cannot_be_placed_is_explained(hosts):
     reasons = ["6 rows does not divide", "Leave out rank", "differ in length", "does not fit", "sharding takes"]
+    reasons += ["fits no sharding", "the job now has 2"]
     for reason, refusal in zip(reasons, hosts[0]["refusals"], strict=True):
         assert reason in refusal
 

@@ -24,6 +24,13 @@ def test_it_is_a_decoded_webdataset_with_a_length(counted):
     assert next(iter(wdsbuild.webdataset(counted, decode=False)))["input_ids.npy"].startswith(b"\x93NUMPY")
 
 
+def test_a_batched_one_does_not_give_its_samples_as_its_length(counted):
+    for batches in (wdsbuild.webdataset(counted).batched(100), wdsbuild.webdataset(counted).listed(100).map(len)):
+        with pytest.raises(TypeError, match="with_length"):
+            len(batches)
+        assert len(list(batches)) == len(batches.with_length(11, silent=True)) == 11
+
+
 def test_ranks_get_disjoint_shards_and_their_own_lengths(counted, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     seen = []

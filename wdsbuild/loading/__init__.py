@@ -27,6 +27,7 @@ dataset.py     Dataset, for random access
 stock.py       webdataset, which gives a stock wds.WebDataset
 streaming.py   stream, which gives contexts without shards
 consumers.py   which of stream's documents go to which rank and worker
-arguments.py   checks of what a caller passes, and the rank of this process
+ranks.py       the rank and worker that this process is, and whether Accelerate does the sharing out
+arguments.py   checks of what a caller passes
 keywords.py    the typed keywords of the functions that pass their options on
 """

@@ -1,4 +1,4 @@
-"""Makes batches of samples: labels, masks, positions, padding and the shift."""
+"""Makes batches of samples: labels, masks, positions, padding, the shift and the flat form."""
 
 import json
 from collections.abc import Iterable
@@ -53,11 +53,23 @@ class Collator:
     """Makes batches with `input_ids` and the token fields in `fields`. Each array is writable, with its own memory."""
 
     def __init__(
-        self, layout: Layout, tokenizer: TokenizerInfo | None, fields: list[str], shift: bool, dtype: str
+        self,
+        layout: Layout,
+        tokenizer: TokenizerInfo | None,
+        fields: list[str],
+        shift: bool,
+        dtype: str,
+        flat: bool = False,
     ) -> None:
         asked = [name for name in fields if name in TOKEN_FIELDS]
-        if layout.unit != "tokens" and (asked or shift):
-            raise UsageError("This split holds no tokens, so it has no shift, and no fields but index and source.")
+        if layout.unit != "tokens" and (asked or shift or flat):
+            raise UsageError(
+                "This split holds no tokens, so it takes no shift or flat, and no fields but index and source."
+            )
+        if flat and ATTENTION in asked:
+            raise UsageError(
+                "An attention_mask would let the documents of a flat batch attend to each other. Leave out that field."
+            )
         if shift and layout.length == 1:
             raise UsageError("shift=True needs samples of two tokens or more. Build with a larger --seq-len.")
         if layout.holds_pairs:
@@ -65,6 +77,7 @@ class Collator:
         self._fields = [name for name in TOKEN_FIELDS if name == IDS or name in asked or (shift and name == LABELS)]
         self._layout = layout
         self._shift = shift
+        self._flat = flat
         self._dtype = np.dtype(dtype)
         self._pad_id = tokenizer.pad_id if tokenizer else 0
         self._bos_id = tokenizer.bos_id if tokenizer else None
@@ -83,10 +96,39 @@ class Collator:
         return {f"{name}_{field}": matrix for name, batch in batches.items() for field, matrix in batch.items()}
 
     def _batch(self, columns: dict[str, Array]) -> Batch:
+        if self._flat:
+            return self._flat_batch(columns)
         batch = {name: self._field(name, columns) for name in self._fields}
         if self._shift:
             batch = {name: matrix[:, 1:] if name == LABELS else matrix[:, :-1] for name, matrix in batch.items()}
         return {name: matrix.astype(self._dtype, order="C") for name, matrix in batch.items()}
+
+    def _flat_batch(self, columns: dict[str, Array]) -> Batch:
+        """All segments in one row, with the keys and types of transformers' DataCollatorWithFlattening."""
+        segments = self._segments(columns)
+        is_kept = segments != 0
+        if not is_kept.any():  # A model cannot run on no tokens, so a batch of fillers keeps one of padding.
+            is_kept[0, 0] = True
+        positions = _positions(segments)[is_kept]
+        is_start = positions == 0
+        labels = np.where(is_start, IGNORED, self._field(LABELS, columns)[is_kept].astype(self._dtype))
+        numbers = np.cumsum(is_start)
+        tokens = {
+            IDS: columns[IDS][is_kept],
+            LABELS: np.roll(labels, -1) if self._shift else labels,
+            POSITIONS: positions,
+        }
+        if SEGMENTS in self._fields:
+            tokens[SEGMENTS] = numbers * (segments[is_kept] != 0)
+        bounds = np.append(np.flatnonzero(is_start), len(positions))
+        longest = int(np.diff(bounds).max())
+        return {name: row[None].astype(self._dtype) for name, row in tokens.items()} | {
+            "seq_idx": (numbers[None] - 1).astype(np.int32),
+            "cu_seq_lens_q": bounds.astype(np.int32),
+            "cu_seq_lens_k": bounds.astype(np.int32),
+            "max_length_q": longest,
+            "max_length_k": longest,
+        }
 
     def _text_batch(self, samples: Rows, rows: Array, filled: int) -> Batch:
         key = _TEXT_KEYS[self._layout.format]

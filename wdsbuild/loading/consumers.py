@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
-from typing import NamedTuple
 
 from wdsbuild.documents import Parsed, Tally, text_of
 from wdsbuild.errors import InputError, UsageError, listing
@@ -15,6 +14,7 @@ from wdsbuild.inputs.find.given import find_files
 from wdsbuild.inputs.find.ours import refuse_stores
 from wdsbuild.inputs.limits import ALL, Limits
 from wdsbuild.inputs.needed import refuse_lacking_fields
+from wdsbuild.loading.ranks import ALONE, Consumer
 from wdsbuild.long_text import Text
 from wdsbuild.options.fields import Reading
 from wdsbuild.options.keywords import Inputs
@@ -26,20 +26,6 @@ _ONLY_ONCE = (
     "DataLoader workers cannot share a generator or a pipe. "
     "Pass files, a list or a dataset to wdsbuild.stream, or use num_workers=0."
 )
-
-
-class Consumer(NamedTuple):
-    """A rank among the ranks, or a DataLoader worker among those of its rank. `number` counts from 0."""
-
-    number: int
-    among: int
-
-
-def this_worker() -> Consumer | None:
-    """Which DataLoader worker this process is, if any."""
-    data = sys.modules.get("torch.utils.data")
-    info = data and data.get_worker_info()
-    return Consumer(info.id, info.num_workers) if info else None
 
 
 class SharedInputs:
@@ -73,7 +59,7 @@ class SharedInputs:
         # Consumers take whole files where there are enough. Otherwise they take turns at the documents of each file.
         files = list(enumerate(all_files))
         taking_turns = []
-        for consumer in (rank, worker or Consumer(0, 1)):
+        for consumer in (rank, worker or ALONE):
             # A limit counts through all files, so then every consumer has to read them all.
             if len(files) >= consumer.among and self._limit is None:
                 files = files[consumer.number :: consumer.among]

@@ -23,9 +23,9 @@ class _NoSuchSample(UsageError, IndexError):
 class Dataset:
     """A split's samples by number. It is a torch map-style dataset and a Grain source; threads may share it.
 
-    A sample is a dict: int64 `input_ids`, with `segment_ids` and `loss_mask` where those are stored. Text shards give
-    `text`, raw splits `record`, and pairs `prompt_ids`, `chosen_ids` and `rejected_ids`. A look-up reads and checks the
-    one block that holds the sample.
+    A sample is a dict: int64 `input_ids`, with `segment_ids` and `loss_mask` where those are stored. That mask is 0
+    for each segment's first token. Text shards give `text`, raw splits `record`, and pairs `prompt_ids`, `chosen_ids`
+    and `rejected_ids`. A look-up reads and checks the one block that holds the sample.
 
     Args:
         url: the dataset's folder or URL.
@@ -74,9 +74,11 @@ class Dataset:
             raise _NoSuchSample(f"There is no sample {number:,}: {self._split} has {len(self):,}.")
         number %= len(self)
         block, row = map(int, self._split.reader.locate(np.array(number)))
+        layout = self._split.reader.split.layout
+        alone = self._block(block).slice(row, row + 1)
         if not self._fields:
-            return sample_of(self._block(block), row, self._split.reader.split.layout)
-        alone = self._split.for_training(self._block(block).slice(row, row + 1))
+            return sample_of(self._split.for_training(alone) if layout.masks else alone, 0, layout)
+        alone = self._split.for_training(alone)
         sample = {name: rows[0] for name, rows in self._collate(alone, np.arange(1), filled=1).items()}
         if INDEX in self._fields:
             sample[INDEX] = number

@@ -18,6 +18,7 @@ class LoaderKeywords(TypedDict, total=False):
     shuffle: bool
     fields: str | Iterable[str]
     shift: bool
+    flat: bool
     pad_last: bool
     tokenizer: object
     cache_dir: Location | None

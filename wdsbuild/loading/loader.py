@@ -2,18 +2,19 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
-from typing import Unpack
+from typing import NoReturn, Unpack
 
 import numpy as np
 
 from wdsbuild.errors import UsageError
-from wdsbuild.loading.arguments import checked, ranks
+from wdsbuild.loading.arguments import checked
 from wdsbuild.loading.collate import INDEX, SAMPLE_MASK, SOURCE, Batch, Collator, field_names
 from wdsbuild.loading.framework import Framework
 from wdsbuild.loading.keywords import Datasets, LoaderKeywords
 from wdsbuild.loading.mixture import Mixture
 from wdsbuild.loading.phase import Phase
 from wdsbuild.loading.plan import Plan
+from wdsbuild.loading.ranks import Ranks, this_worker
 from wdsbuild.loading.split import CACHE_SIZE, OpenSplit
 from wdsbuild.loading.state import LoaderState, Run
 from wdsbuild.loading.windows import Haul
@@ -41,11 +42,13 @@ class Loader:
         batch_size: the samples in each of this rank's batches.
         seed: seeds the order of every epoch. Pass the same on all ranks.
         shuffle: False gives the samples as they are stored.
-        rank: this process's number, from 0.
-        world_size: how many processes share each step.
+        rank: this process's number, from 0. By default it comes from torch.distributed, JAX, or RANK.
+        world_size: how many processes share each step. Pass it together with `rank`, or neither.
         fields: what a batch holds beside `input_ids`: any of labels, attention_mask, position_ids and segment_ids for
             each token, and index and source for each row.
         shift: add labels that are one token ahead. Each array is then one shorter than the samples.
+        flat: join a batch's documents in one row without padding, for FlashAttention's variable-length path. It has
+            labels, position_ids, seq_idx, cu_seq_lens_q and _k, and max_length_q and _k.
         pad_last: fill up an epoch's last, partial step instead of leaving it out. `sample_mask` marks the real samples.
         tokenizer: a name, path or tokenizer object. If given, it must be the one that the dataset was built with.
         cache_dir: a local folder in which to keep the blocks that have been read.
@@ -72,11 +75,12 @@ class Loader:
         batch_size: int = 8,
         seed: int = 0,
         shuffle: bool = True,
-        rank: int = 0,
-        world_size: int = 1,
+        rank: int | None = None,
+        world_size: int | None = None,
         *,
         fields: str | Iterable[str] = (),
         shift: bool = False,
+        flat: bool = False,
         pad_last: bool = False,
         tokenizer: object = None,
         cache_dir: Location | None = None,
@@ -84,11 +88,14 @@ class Loader:
         retry_seconds: float | None = None,
     ) -> None:
         batch_size = checked("batch_size", batch_size, values.positive)
-        rank, world_size = ranks(rank, world_size)
+        self._ranks = Ranks.find(rank, world_size)
+        self._made_in_worker = this_worker() is not None
+        rank, world_size = self._ranks.own
         seed = checked("seed", seed, values.whole)
         shuffle = checked("shuffle", shuffle, values.flag)
         pad_last = checked("pad_last", pad_last, values.flag)
         shift = checked("shift", shift, values.flag)
+        flat = checked("flat", flat, values.flag)
         self._fields = field_names(fields)
 
         mixture = Mixture(url, lambda one: OpenSplit(one, split, tokenizer, cache_dir, cache_size, retry_seconds))
@@ -105,7 +112,7 @@ class Loader:
             _ = mixture.source_names  # If the sources cannot be told apart, that shows now and not in the first step.
         self._mixture = mixture
         self._run = Run(demand, seed, shuffle, {key: str(split) for key, split in mixture.by_fingerprint.items()})
-        self._collate = Collator(mixture.layout, mixture.tokenizer, self._fields, shift, dtype)
+        self._collate = Collator(mixture.layout, mixture.tokenizer, self._fields, shift, dtype, flat)
         rank_slots = np.arange(rank * batch_size, (rank + 1) * batch_size)
         self._slots = self._framework.choose_slots(mixture, rank_slots, demand.slots)
 
@@ -118,6 +125,13 @@ class Loader:
     def __len__(self) -> int:
         """The batches in a whole epoch."""
         return len(self._run.demand.steps())
+
+    def __getitem__(self, index: object) -> NoReturn:
+        """Raises. A DataLoader or a Trainer calls this on what it takes for a dataset."""
+        raise UsageError(
+            "A Loader takes the place of a DataLoader: iterate over it. "
+            "For a DataLoader or transformers' Trainer, use wdsbuild.Dataset."
+        )
 
     @property
     def sources(self) -> list[str]:
@@ -161,6 +175,7 @@ class Loader:
         self._move(epoch, step, resuming=True)
 
     def __iter__(self) -> Iterator[Batch]:
+        self._check_caller()
         # A caller that took exactly len() batches left the loader at the epoch's end, and now wants the next epoch.
         # A state that was saved there gets an empty pass instead, as the loop that saved it had not yet ended.
         if self._step == self._phase.steps(self._epoch).stop and not self._resuming:
@@ -174,6 +189,7 @@ class Loader:
             for steps, haul in zip(plan.window_steps(), hauls, strict=True):
                 row_fields = self._row_fields(haul)
                 for step, rows in zip(steps, np.argsort(haul.cells).reshape(len(steps), -1)):
+                    self._ranks.check_group()  # A trainer may take a first batch before it starts its group.
                     batch = self._batch(haul.rows, row_fields, rows, plan.filled(step, self._slots))
                     self._step = step + 1
                     yield batch
@@ -183,6 +199,20 @@ class Loader:
                             "a state. Iterate over the loader again, or use a second Loader."
                         )
         self._move(self._epoch + 1, 0)
+
+    def _check_caller(self) -> None:
+        """Refuse a pass within something that would copy this loader's batches, or share them out again."""
+        worker = this_worker()
+        if worker and not (self._made_in_worker and (self._ranks.is_given or worker.among == 1)):
+            raise UsageError(
+                "DataLoader workers would each repeat this Loader's batches, and its state would not follow them. "
+                "Iterate over it in the main process: wdsbuild.torch.loader(..., num_workers=N) has its own workers."
+            )
+        if self._ranks.for_pass() != self._ranks.own:
+            raise UsageError(
+                "This Loader gives one rank's batches, and Accelerate would share them out again. "
+                "Iterate over the Loader itself, with no DataLoader around it, or pass rank=0, world_size=1."
+            )
 
     def _row_fields(self, haul: Haul) -> dict[str, Array]:
         """Those of the fields asked for that have one value for each sample."""
@@ -219,8 +249,8 @@ class FrameworkLoader(Loader):
         url: Datasets,
         split: str,
         batch_size: int,
-        rank: int,
-        world_size: int,
+        rank: int | None,
+        world_size: int | None,
         /,
         **options: Unpack[LoaderKeywords],
     ) -> None:

@@ -26,7 +26,7 @@ def with_masks(samples: Rows, length: int | None, tokenizer: TokenizerInfo) -> R
 
 
 def without_first_tokens(samples: Rows) -> Rows:
-    """The samples with each segment's first token masked. Only another example, or padding, could predict it."""
+    """The samples with each segment's first token masked. Only another document, or padding, could predict it."""
     segments = samples.columns[SEGMENTS]
     mask = samples.columns[MASK].copy()
     mask[1:][segments[1:] != segments[:-1]] = 0

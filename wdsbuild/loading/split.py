@@ -90,10 +90,11 @@ class OpenSplit:
     def for_training(self, samples: Rows, needs_masks: bool = False) -> Rows:
         """Stored samples, with the masks that their labels follow. Plain text gets masks only if it `needs_masks`."""
         layout = self.reader.split.layout
-        if self.tokenizer is None or layout.unit != "tokens" or not (needs_masks or self._holds_examples):
+        marks_segments = (layout.masks and not layout.holds_pairs) or self._holds_examples
+        if self.tokenizer is None or layout.unit != "tokens" or not (needs_masks or marks_segments):
             return samples
         masked = with_masks(samples, layout.length, self.tokenizer)
-        return without_first_tokens(masked) if self._holds_examples else masked
+        return without_first_tokens(masked) if marks_segments else masked
 
     def look_up(self, number: int) -> Block:
         """Where a block lies. The first look-up in a shard fetches that shard's index."""

@@ -10,8 +10,9 @@ import webdataset as wds
 
 from wdsbuild.containers.webdataset.reader import SplitReader
 from wdsbuild.errors import UsageError, listing, redact
-from wdsbuild.loading.arguments import checked, ranks
+from wdsbuild.loading.arguments import checked
 from wdsbuild.loading.keywords import ShardUrls, WebDatasetKeywords
+from wdsbuild.loading.ranks import Ranks
 from wdsbuild.loading.split import OpenSplit
 from wdsbuild.options import values
 from wdsbuild.options.fields import TRAIN
@@ -36,7 +37,8 @@ def webdataset(
 ) -> wds.WebDataset:
     """A wds.WebDataset of this rank's shards, whose `len()` counts their samples.
 
-    Ranks share out whole shards, so their lengths may differ. For equal steps on every rank, use `Loader`.
+    Ranks share out whole shards, so their lengths may differ. For equal steps on every rank, use `Loader`. In a
+    DataLoader that Accelerate has prepared, it leaves the sharing out between ranks to Accelerate.
 
     Args:
         url: the dataset's folder or URL.
@@ -51,7 +53,7 @@ def webdataset(
     >>> [sample["input_ids.npy"].tolist() for sample in wdsbuild.webdataset("data")]
     [[97, 98, 99, 256], [100, 101, 102, 256]]
     """
-    rank, world_size = ranks(rank, world_size)
+    ranks = Ranks.find(rank, world_size)
     decode = checked("decode", decode, values.flag)
     allowed = inspect.signature(wds.WebDataset).parameters.keys() - {"urls", "nodesplitter"}
     if unknown := options.keys() - allowed:
@@ -62,25 +64,35 @@ def webdataset(
     shards = opened.reader.split.shards
     if not shards:
         raise UsageError(f"There are no samples in {opened}. Build from more text, or a smaller --seq-len.")
-    if len(shards) < world_size:
+    if len(shards) < ranks.own.among:
         raise UsageError(
-            f"{world_size:,} ranks cannot share the {len(shards):,} shard(s) of {opened}. "
-            "Use wdsbuild.Loader, which shares out samples, or build with more --shards."
+            f"{ranks.own.among:,} ranks cannot share the {len(shards):,} shard(s) of {opened}. "
+            "Use wdsbuild.Loader, which shares out samples, or build with more --shards. "
+            "If Accelerate is to share them out, pass rank=0, world_size=1."
         )
-    splitter = _NodeSplitter(opened.reader, rank, world_size)
+    splitter = _NodeSplitter(opened.reader, ranks)
     with_defaults = {"shardshuffle": False, "empty_check": False, **options}
     dataset = _SizedWebDataset(list(splitter.numbers), nodesplitter=splitter, **with_defaults)
-    dataset.size = sum(shard.samples for shard in shards[rank::world_size])
+    dataset.splitter = splitter
     return dataset.decode() if decode else dataset
 
 
 class _SizedWebDataset(wds.WebDataset):  # type: ignore[misc]
     """A WebDataset with a `len()`. webdataset's own `with_length` makes one that does not pickle."""
 
-    size: int
+    splitter: "_NodeSplitter"
 
     def __len__(self) -> int:
-        return self.size
+        if any(getattr(stage, "f", None) is wds.filters.batched.f for stage in self.pipeline):
+            raise _NoLength(
+                "A batched webdataset has no len(): the number of batches depends on the workers. "
+                "Take len() before .batched() for the samples, or set one with .with_length()."
+            )
+        return self.splitter.count_samples()
+
+
+class _NoLength(UsageError, TypeError):
+    """A TypeError too, which is how `list` and trainers find that an iterable has no length."""
 
 
 class _NodeSplitter:
@@ -89,19 +101,29 @@ class _NodeSplitter:
     Registering happens here because this object is pickled into spawned workers, which start with nothing registered.
     """
 
-    def __init__(self, reader: SplitReader, rank: int, world_size: int) -> None:
+    def __init__(self, reader: SplitReader, ranks: Ranks) -> None:
         self._reader = reader
-        self._rank = rank
-        self._world_size = world_size
+        self._ranks = ranks
         # webdataset's own cache names a file after the end of its URL, so each URL ends in a hash of the content.
         self.numbers = {
             f"{_SCHEME}:{redact(reader.split.shard_url(number))}#{shard.sha256[:16]}": number
             for number, shard in enumerate(reader.split.shards)
         }
 
+    def count_samples(self) -> int:
+        rank, world_size = self._ranks.for_pass()
+        return sum(shard.samples for shard in self._reader.split.shards[rank::world_size])
+
     def __call__(self, shards: ShardUrls) -> ShardUrls:
+        if self._ranks.accelerate_mode() == "shard" and not self._ranks.is_given and self._ranks.group_size() > 1:
+            raise UsageError(
+                "With dispatch_batches=False, Accelerate needs the same order on every rank, and webdataset shuffles "
+                "differently on each. Leave out dispatch_batches, or use wdsbuild.torch.loader. "
+                "If your pipeline does not shuffle, pass rank=0, world_size=1."
+            )
+        rank, world_size = self._ranks.for_pass()
         wds.gopen_schemes[_SCHEME] = _open
-        for shard in islice(shards, self._rank, None, self._world_size):
+        for shard in islice(shards, rank, None, world_size):
             _shards_by_url[shard["url"]] = self._reader, self.numbers[shard["url"]]
             yield shard
 

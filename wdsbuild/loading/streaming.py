@@ -8,8 +8,9 @@ from typing import Unpack
 import numpy as np
 
 from wdsbuild.errors import UsageError
-from wdsbuild.loading.arguments import checked, ranks
-from wdsbuild.loading.consumers import Consumer, SharedInputs, this_worker
+from wdsbuild.loading.arguments import checked
+from wdsbuild.loading.consumers import SharedInputs
+from wdsbuild.loading.ranks import Consumer, Ranks, this_worker
 from wdsbuild.options import parsing, values
 from wdsbuild.options.fields import Reading, Recipe
 from wdsbuild.options.keywords import Inputs, Location, StreamKeywords
@@ -36,7 +37,8 @@ def stream(
     """An iterable of int64 contexts, tokenized and packed as they are read. A torch DataLoader accepts it.
 
     For one consumer they are the samples of a build with validation_frac=0. Ranks and DataLoader workers get disjoint
-    documents, and so differing numbers of contexts.
+    documents, and so differing numbers of contexts. In a DataLoader that Accelerate has prepared, it leaves the
+    sharing out between ranks to Accelerate.
 
     Args:
         inputs: a path, folder, glob, URL or `hf:` name, a list of those, or an iterable of strings or records.
@@ -67,7 +69,7 @@ def stream(
         shift=shift,
         shuffle_buffer=checked("shuffle_buffer", shuffle_buffer, values.whole),
         seed=checked("seed", seed, values.whole),
-        rank=Consumer(*ranks(rank, world_size)),
+        ranks=Ranks.find(rank, world_size),
         inputs=SharedInputs(inputs, parsing.select(Reading, given), limit),
         tokenizer=tokenizer if isinstance(tokenizer, Tokenizer) else Tokenizer(tokenizer, **tokenizer_options),
     )
@@ -84,7 +86,7 @@ class _Contexts:
         shift: bool,
         shuffle_buffer: int,
         seed: int,
-        rank: Consumer,
+        ranks: Ranks,
     ) -> None:
         self._inputs = inputs
         self._tokenizer = tokenizer
@@ -92,7 +94,7 @@ class _Contexts:
         self._shift = shift
         self._shuffle_buffer = shuffle_buffer
         self._seed = seed
-        self._rank = rank
+        self._ranks = ranks
         self._epoch = 0
 
     @property  # type: ignore[misc]
@@ -109,9 +111,10 @@ class _Contexts:
 
     def __iter__(self) -> Iterator[Array | tuple[Array, Array]]:
         worker = this_worker()
-        contexts = self._contexts(worker)
+        rank = self._ranks.for_pass()
+        contexts = self._contexts(rank, worker)
         if self._shuffle_buffer:
-            label = f"{self._seed}:{self._epoch}:{self._rank.number}:{worker.number if worker else 0}"
+            label = f"{self._seed}:{self._epoch}:{rank.number}:{worker.number if worker else 0}"
             contexts = _shuffled(contexts, self._shuffle_buffer, random.Random(label))
         for context in contexts:
             if self._shift:
@@ -119,9 +122,9 @@ class _Contexts:
             else:
                 yield context.astype(np.int64)
 
-    def _contexts(self, worker: Consumer | None) -> Iterator[Array]:
+    def _contexts(self, rank: Consumer, worker: Consumer | None) -> Iterator[Array]:
         buffer = Buffer(self._width)
-        for texts in filter(None, self._inputs.texts(self._rank, worker)):
+        for texts in filter(None, self._inputs.texts(rank, worker)):
             ids, lengths = self._tokenizer.encode_documents(texts)
             buffer.add_rows(Rows({IDS: ids}, lengths))
             if len(buffer) >= self._width:
