@@ -8,6 +8,7 @@ import pytest
 import wdsbuild
 from tests.corpora import save
 from tests.loading.common import build, texts_of
+from wdsbuild.cli import main
 from wdsbuild.errors import DamagedError
 
 RECIPES = {
@@ -31,6 +32,13 @@ def sound(request, tmp_path_factory):
     return build(tmp_path_factory.mktemp("layout") / "shards", texts_of(300), **RECIPES[request.param])
 
 
+def copied(folder, to):
+    """A copy that `verify` passes: its lists name its own shards."""
+    shutil.copytree(folder, to)
+    assert main(["index", str(to)]) == 0
+    return to
+
+
 def assert_refused(folder, manifest):
     (folder / "manifest.json").write_text(json.dumps(manifest))
     for read in READERS:
@@ -45,7 +53,7 @@ def test_raw_records_and_a_subset_of_them_have_their_own_layout(tmp_path):
 
 
 def test_every_wrong_field_is_refused(sound, tmp_path):
-    folder = shutil.copytree(sound, tmp_path / "copy")
+    folder = copied(sound, tmp_path / "copy")
     assert all(read(folder) for read in READERS)
     manifest = json.loads((folder / "manifest.json").read_bytes())
     split = manifest["splits"]["train"]
@@ -64,7 +72,7 @@ def test_every_wrong_field_is_refused(sound, tmp_path):
 
 @pytest.mark.parametrize("sound", ["npy", "masked", "pth", "open-lm"], indirect=True)
 def test_the_shards_refute_a_layout_that_the_recipe_agrees_with(sound, tmp_path):
-    folder = shutil.copytree(sound, tmp_path / "copy")
+    folder = copied(sound, tmp_path / "copy")
     original = (folder / "manifest.json").read_bytes()
     right = json.loads(original)["splits"]["train"]["layout"]
     changes = [("length", "seq_len", length) for length in (0, 128, 255, 257, 2**31 - 1)]
