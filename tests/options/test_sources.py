@@ -43,16 +43,34 @@ def test_a_name_reweights_its_source_and_keeps_the_rest(config, mix):
     assert not settings.warnings
 
 
-def test_inputs_replace_the_mix_with_a_warning(config):
-    settings = resolve(None, "out", {"config": config, "mix": ["b=1", "d=2"]})
-    assert sources(settings) == [("b", 1, "text", 2), ("d", 2, "text", 2)]
-    (warning,) = settings.warnings
-    assert "replaces the config's mix" in warning and "web, code" in warning
+@pytest.mark.parametrize("mix", [["d=2"], ["a=1", "b=1", "c=1"]])
+def test_a_mix_that_would_lose_a_source_or_its_options_is_refused(config, mix):
+    with pytest.raises(UsageError, match=r"lose its entry for a.*NAME=WEIGHT with one of: web, code"):
+        resolve(None, "out", {"config": config, "mix": mix})
+    config.write_text("min-chars = 3")
+    assert len(resolve(None, "out", {"config": config, "mix": mix}).sources) == len(mix)
+
+
+def test_a_mix_that_loses_nothing_replaces_the_configs(config):
+    config.write_text('mix = ["a=1", {input = "b", weight = 1}]')
+    settings = resolve(None, "out", {"config": config, "mix": ["b=3", "a=2", "d=1"]})
+    assert [(one.inputs, one.weight) for one in settings.sources] == [("b", 3), ("a", 2), ("d", 1)]
+
+
+def test_a_repeatable_option_keeps_the_configs_entries(config):
+    config.write_text('exclude = ["first", "second"]\nlimit = {train = 9, validation = 8}\nsubset = "a=train:5"')
+    called = {"exclude": ["third", "first"], "limit": ["train=7"], "subset": ["b=train:6"]}
+    settings = resolve("in", "out", {"config": config, **called})
+    assert settings.recipe.exclude == ("first", "second", "third")
+    assert settings.recipe.limit == {"train": 7, "validation": 8}
+    assert settings.recipe.subset == {"a": ("train", 5), "b": ("train", 6)}
 
 
 def test_an_ambiguous_mix_is_refused(config):
     with pytest.raises(UsageError, match="reweights the config's web, but the config names no source d"):
         resolve(None, "out", {"config": config, "mix": ["web=1", "d=2"]})
+    with pytest.raises(UsageError, match="gives web two weights"):
+        resolve(None, "out", {"config": config, "mix": ["web=1", "web=2"]})
     config.write_text(CONFIG.replace('"code"', '"web"'))
     with pytest.raises(UsageError, match="tables are named web"):
         resolve(None, "out", {"config": config, "mix": "web=1"})
@@ -65,7 +83,12 @@ def test_a_split_has_a_table_or_just_its_input(config):
         ("train", ["a", "b"], "text", 3),
         ("test", "c", "q", 3),
     ]
-    assert "replaces all the config's splits" in resolve(None, "out", {"config": config, "split": "x=d"}).warnings[0]
+    found = resolve(None, "out", {"config": config, "split": ["x=d", "test=e", "test=f"]}).sources
+    assert [(one.split, one.inputs, one.reading.text_key) for one in found] == [
+        ("train", ["a", "b"], "text"),
+        ("test", ["e", "f"], "q"),
+        ("x", "d", "text"),
+    ]
 
 
 @pytest.mark.parametrize(

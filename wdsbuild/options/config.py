@@ -5,30 +5,74 @@ from collections.abc import Mapping
 
 from wdsbuild.errors import UsageError, listing
 from wdsbuild.options import values
+from wdsbuild.options.fields import OPTIONS, spec_of
 from wdsbuild.options.parsing import added_up, parse, underscored
 
 
-def with_config(options: Mapping[str, object]) -> tuple[dict[str, object], list[str]]:
-    """A call's options over those of its `config` file, and warnings about the sources that the call replaces."""
+def with_config(options: Mapping[str, object]) -> dict[str, object]:
+    """A call's options over those of its `config` file. An option that may be repeated keeps the entries of both."""
     called = {name: value for name, value in options.items() if value is not None}
     if "config" not in called:
-        return called, []
+        return called
     config = _read(called.pop("config"))
-    warnings = []
-    if config.get("mix") and "mix" in called:
-        reweighted = _reweighted(_mix_entries(config), _mix_entries(called))
-        if reweighted:
-            called["mix"] = reweighted
+    combined = added_up(config, called)
+    for name in called:
+        if name in config and name not in combined and name in OPTIONS and spec_of(name).repeats:
+            combined[name] = _combined(name, config[name], called[name])
+    return config | called | combined
+
+
+def _combined(name: str, configured: object, called: object) -> object:
+    """The value of a repeatable option that both the config and the call give."""
+    earlier, later = (parse({name: value}, [name])[name] for value in (configured, called))
+    if not earlier or not later:
+        return called
+    if name == "mix":
+        return _reweighted(earlier, later) or _replacing_mix(earlier, later)
+    if name == "split":
+        return _combined_splits(earlier, later)
+    if name == "subset":
+        return {subset: f"{split}:{samples}" for subset, (split, samples) in (earlier | later).items()}
+    if isinstance(earlier, dict):
+        return earlier | later
+    return [*earlier, *(entry for entry in later if entry not in earlier)]
+
+
+def _combined_splits(configured: list[tuple[str, object]], called: list[tuple[str, object]]) -> dict[str, object]:
+    """The config's splits and the call's. One that both name has the call's inputs, and keeps its table's options."""
+    splits = _inputs_by_split(configured)
+    for split, inputs in _inputs_by_split(called).items():
+        table = splits.get(split)
+        if isinstance(table, Mapping):
+            own = inputs if isinstance(inputs, Mapping) else {"input": inputs}
+            splits[split] = underscored(table) | underscored(own)
         else:
-            names = _names(_mix_entries(config))
+            splits[split] = inputs
+    return splits
+
+
+def _inputs_by_split(entries: list[tuple[str, object]]) -> dict[str, object]:
+    grouped: dict[str, list[object]] = {}
+    for split, inputs in entries:
+        grouped.setdefault(split, []).append(inputs)
+    return {split: inputs[0] if len(inputs) == 1 else inputs for split, inputs in grouped.items()}
+
+
+def _replacing_mix(configured: list[values.MixEntry], called: list[values.MixEntry]) -> list[values.MixEntry]:
+    """The call's mix, unless it would lose one of the config's sources, or a source's options."""
+    restated = [entry.inputs for entry in called if not isinstance(entry, Mapping)]
+    for entry in configured:
+        table = entry if isinstance(entry, Mapping) else {"input": entry.inputs}
+        has_options = bool(table.keys() - {"input", "weight"})
+        if entry not in called and (has_options or table.get("input") not in restated):
+            names = _names(configured)
             hint = f"with one of: {listing(names)}" if names else "once its [[mix]] table has a `name`"
-            warnings.append(
-                "--mix replaces the config's mix, with all its sources and their options. "
-                f"To reweight a source instead, pass --mix NAME=WEIGHT {hint}."
+            raise UsageError(
+                f"--mix would replace the config's mix, and lose its entry for {table.get('input')}. To reweight a "
+                f"source, pass --mix NAME=WEIGHT {hint}. To add one, add a [[mix]] table. For another mix, "
+                "give a --config that has none."
             )
-    if config.get("split") and "split" in called:
-        warnings.append("--split replaces all the config's splits, and their options.")
-    return config | called | added_up(config, called), warnings
+    return called
 
 
 def _read(file: object) -> dict[str, object]:
@@ -39,11 +83,6 @@ def _read(file: object) -> dict[str, object]:
         raise UsageError(f"Cannot read --config {file}: {error.strerror}.") from None
     except ValueError as error:
         raise UsageError(f"--config {file} is not valid TOML: {error}.") from None
-
-
-def _mix_entries(options: Mapping[str, object]) -> list[values.MixEntry]:
-    entries: list[values.MixEntry] = parse({"mix": options["mix"]}, ["mix"])["mix"]
-    return entries
 
 
 def _name_of(entry: values.MixEntry) -> str | None:
@@ -63,7 +102,8 @@ def _reweighted(configured: list[values.MixEntry], called: list[values.MixEntry]
         if isinstance(entry, Mapping):
             others.append(str(entry.get("input")))
         elif entry.inputs in names:
-            weights[entry.inputs] = entry.weight
+            if weights.setdefault(entry.inputs, entry.weight) != entry.weight:
+                raise UsageError(f"--mix gives {entry.inputs} two weights. Pass one of them.")
         else:
             others.append(str(entry.inputs))
     if not weights:
@@ -71,8 +111,8 @@ def _reweighted(configured: list[values.MixEntry], called: list[values.MixEntry]
     if others:
         raise UsageError(
             f"--mix reweights the config's {listing(map(str, weights))}, but the config names no source "
-            f"{listing(others)}. Give only its names ({listing(names)}) to reweight its mix, or only inputs to "
-            "replace it. To add a source, add a [[mix]] table."
+            f"{listing(others)}. Give only its names ({listing(names)}) to reweight its mix. "
+            "To add a source, add a [[mix]] table."
         )
     if shared := [name for name in dict.fromkeys(names) if name in weights and names.count(name) > 1]:
         raise UsageError(f"Several [[mix]] tables are named {shared[0]}, so --mix cannot tell which to reweight.")
