@@ -110,6 +110,10 @@ def test_403_for_absent_side_files_over_http(tmp_path, capsys):
     build(corpus, tmp_path / "first", tokenizer="gpt2")
     with http_server(tmp_path) as server:
         server.statuses = {"/first/tokenizer/chat_template.jinja": 403, "/first/run.json": 403}
+        with pytest.raises(StorageError, match=r"chat_template\.jinja: the server answered 403"):
+            build(corpus, tmp_path / "second", tokenizer=f"{server.url}/first/tokenizer")
+        absent = [path for path in server.requests if not (tmp_path / path[1:]).exists()]
+        server.statuses |= dict.fromkeys(absent, 403)
         build(corpus, tmp_path / "second", tokenizer=f"{server.url}/first/tokenizer")
         assert "chat_template.jinja is taken to be absent" in capsys.readouterr().err
         assert run("report", f"{server.url}/first", "--out", tmp_path / "report.html").returncode == 0

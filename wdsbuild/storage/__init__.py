@@ -128,13 +128,31 @@ def read(file: str | Entry, start: int = 0, stop: int | None = None) -> bytes:
 
 def read_if_there(url: str) -> bytes | None:
     """The whole of an optional file, or None if it is absent."""
-    try:
-        return read(url)
-    except NotFoundError:
-        return None
-    except ForbiddenOrAbsentError:
+    return read_those_there([url])[0]
+
+
+def read_those_there(urls: Sequence[str]) -> list[bytes | None]:
+    """Optional files of one folder, with None for each that is absent.
+
+    Some servers answer 403 for an absent file. One that answers 404 for another of these does not: its 403 is raised.
+    """
+    found: list[bytes | None] = []
+    refusals = {}
+    tells_absence = False
+    for url in urls:
+        data = None
+        try:
+            data = read(url)
+        except NotFoundError:
+            tells_absence = True
+        except ForbiddenOrAbsentError as refusal:
+            refusals[url] = refusal
+        found.append(data)
+    for url, error in refusals.items():
+        if tells_absence:
+            raise error
         warn(f"{url} is taken to be absent: the server answered 403. If it exists, make it readable.")
-        return None
+    return found
 
 
 def map_reads(url: str, read: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
