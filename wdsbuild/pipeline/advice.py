@@ -32,13 +32,22 @@ def on_call(settings: Settings, planner: Planner) -> Iterator[str]:
         )
     if planner.container.trainer_mixes:
         _refuse_to_join_sources(settings)
-    yield from _on_output(settings, planner.container)
     if recipe.format == "open-lm":
-        rule = "open_lm drops every sample that does not have its seq_len + 1 tokens"
-        if recipe.pack == "none":
-            yield f"{rule}, and with --pack none their lengths differ. Choose another --pack."
-        elif recipe.seq_len % 2 == 0:  # A model's context is an even number of tokens.
-            yield f"{rule}. For a model with seq_len {recipe.seq_len}, pass --seq-len {recipe.seq_len + 1}."
+        _refuse_what_open_lm_misreads(recipe)
+    yield from _on_output(settings, planner.container)
+
+
+def _refuse_what_open_lm_misreads(recipe: Recipe) -> None:
+    if recipe.has_answers or recipe.pads:
+        raise UsageError(
+            "open_lm reads no masks, and would train on prompts and padding. Use --format npy; "
+            "or for plain text, --pack concat or no-wrap without --remainder pad."
+        )
+    rule = "open_lm drops every sample that has fewer than its seq_len + 1 tokens"
+    if recipe.pack == "none":
+        raise UsageError(f"{rule}, and with --pack none their lengths differ. Pass --pack concat.")
+    if recipe.seq_len % 2 == 0:  # A model's context is an even number of tokens.
+        raise UsageError(f"{rule}. For a model with seq_len {recipe.seq_len}, pass --seq-len {recipe.seq_len + 1}.")
 
 
 def _refuse_to_join_sources(settings: Settings) -> None:
