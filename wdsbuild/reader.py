@@ -9,11 +9,9 @@ from typing import Any, Generic, Literal, TypeVar, Unpack, cast, overload
 from wdsbuild.curation.steps import Curator
 from wdsbuild.documents import Parsed, Tally, text_of
 from wdsbuild.errors import InputError, UsageError, listing
-from wdsbuild.inputs.advice import warnings_about
 from wdsbuild.inputs.chunks import Chunk
+from wdsbuild.inputs.corpus import find_texts
 from wdsbuild.inputs.files import InputFile
-from wdsbuild.inputs.find.given import find_files
-from wdsbuild.inputs.find.ours import refuse_stores
 from wdsbuild.inputs.limits import ALL, Limits
 from wdsbuild.inputs.needed import refuse_lacking_fields
 from wdsbuild.inputs.picking import Picker, RecordPicker, TextPicker, WholeRecord
@@ -80,11 +78,8 @@ class Reader(Generic[Item]):
     def __init__(self, inputs: Inputs, *, records: bool = False, **options: Unpack[ReaderKeywords]) -> None:
         given = parsing.parse(options, READER_OPTIONS)
         limit = plain_limit(given.get("limit", {}), "A Reader")
-        files, passed_over = find_files(inputs)
-        refuse_stores(files)
-        for warning in warnings_about(files):
-            warnings.warn(warning, stacklevel=2)
         reading = parsing.select(Reading, given)
+        files, passed_over = find_texts(inputs, reading.separator, "wdsbuild.Reader")
         parser = parser_for(reading, RecordPicker(reading.text_key) if records else None)
         self._set_up(files, parser, Limits({ALL: limit}) if limit else None, passed_over)
 

@@ -188,8 +188,8 @@ def test_a_webdataset_sample_is_one_document(folder, sample):
 
 def test_a_sample_with_two_texts(folder):
     data = tar({"0.json": lines([{"text": A, "title": "T"}]), "0.txt": B.encode()})
-    with pytest.warns(UserWarning, match="--text-key txt"):
-        assert folder.read("a.tar", data) == [A]
+    assert "--text-key json.text or --text-key txt" in folder.error("a.tar", data, on_error="skip")
+    assert folder.read("a.tar", data, text_key="json.text") == [A]
     assert folder.read("a.tar", data, text_key="txt") == [B]
     assert folder.read("a.tar", data, text_key="title") == ["T"]
     assert "found: text, title" in folder.error("a.tar", data, text_key="titel")

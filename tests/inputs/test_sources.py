@@ -219,7 +219,7 @@ def test_save_to_disk(datasets, folder):
     datasets.DatasetDict(train=data).save_to_disk(folder.path / "single")
     assert list(Reader(folder.path / "single")) == DOCS
     datasets.DatasetDict(train=data, test=data).save_to_disk(both := folder.path / "both")
-    with pytest.raises(UsageError, match=f"--split train={both}/train --split test={both}/test"):
+    with pytest.raises(UsageError, match=rf"Reader\('{both}/train'\)"):
         Reader(both)
 
 

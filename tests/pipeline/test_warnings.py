@@ -1,7 +1,5 @@
 """What a build says about a result that may not be what the user meant."""
 
-import json
-
 import pytest
 
 from tests.corpora import build, rows, run, save, texts
@@ -24,18 +22,6 @@ def test_unknown_tokens_are_counted(tmp_path, out, capsys, code, warned):
     ledger = build(corpus, out, tokenizer=T5, pack="none", validation_frac=0)["ledger"]
     assert ledger["unknown_tokens"] == sum(row.count(2) for row in rows(out)) == 2 * code
     assert ("are the unknown token" in capsys.readouterr().err) == warned
-
-
-def test_warnings_about_files_and_tokenizers_reach_the_user(tmp_path, out, capsys):
-    save(tmp_path / "in/train.jsonl", texts(50, 1))
-    save(tmp_path / "in/test.jsonl", texts(50, 2))
-    build(tmp_path / "in", out, tokenizer="gpt2", eos="2")
-    said = capsys.readouterr().err
-    assert f"--split test={tmp_path}/in/test.jsonl" in said and "not its id" in said
-
-    (tmp_path / "stories.txt").write_text("\n<|endoftext|>\n".join(map(json.dumps, range(500))))
-    build(tmp_path / "stories.txt", out, overwrite=True, validation_frac=0, workers=2)
-    assert "--separator" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

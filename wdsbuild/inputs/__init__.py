@@ -7,7 +7,8 @@ find/       what the user named, as an ordered list of files
 files.py    InputFile, and its two plain kinds: a file in a storage, and a Python iterable
 parts.py    a huge file in parts, which workers read side by side
 kinds.py    tells what a file is, by its name and its first bytes
-advice.py   warns of what the files' names show
+splits.py   the splits that names show, such as train.jsonl and test.jsonl
+corpus.py   sorts a corpus's files by split, and refuses stray text files
 unwrap/     undoes compressions, archives and text encodings
 formats/    cuts each format between records, and decodes the records
 cut.py      takes a file through unwrap/ and formats/, and gathers the fragments into chunks

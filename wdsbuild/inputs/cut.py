@@ -1,16 +1,17 @@
 """From a file to chunks: unwrapping compressions and archives, and choosing how each file is cut."""
 
+import shlex
 import tempfile
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import count
+from functools import partial
+from itertools import chain, count, islice
 from typing import IO
 
 from wdsbuild import storage
 from wdsbuild.errors import BadData, InputError, StorageError
 from wdsbuild.inputs import kinds
-from wdsbuild.inputs.advice import Census
 from wdsbuild.inputs.chunks import (
     CHUNK_BYTES,
     MAX_RECORD_BYTES,
@@ -33,10 +34,11 @@ from wdsbuild.inputs.find.layouts.sides import IN_SIDE_FOLDER
 from wdsbuild.inputs.formats.delimited import cut_delimited
 from wdsbuild.inputs.formats.jsontext import cut_json
 from wdsbuild.inputs.formats.marks import with_marks
-from wdsbuild.inputs.formats.plaintext import BLANK, LINE, cut_text, whole_text, with_line_feeds
-from wdsbuild.inputs.formats.separators import SoleFile, separator_warning
+from wdsbuild.inputs.formats.plaintext import BLANK, LINE, NONE, cut_text, whole_text, with_line_feeds
+from wdsbuild.inputs.formats.separators import LARGER_THAN_A_BOOK, likely_separator, many_documents
 from wdsbuild.inputs.picking import NoText, Picker, without_fields
 from wdsbuild.inputs.unwrap import archives
+from wdsbuild.inputs.unwrap.member_check import MemberCheck
 from wdsbuild.inputs.unwrap.side_members import without_side_members
 from wdsbuild.inputs.unwrap.streams import (
     FETCH_AGAIN,
@@ -105,6 +107,8 @@ class _Walk:
         self._reading = reading
         self._meter = meter
         self._reported: BadData | None = None
+        self._in_corpus = isinstance(file, StoredFile) and file.in_corpus
+        self._is_alone = isinstance(file, StoredFile) and file.is_alone
 
     def items(self, peeking: bool) -> Iterator[ChunkItem]:
         file = self._input
@@ -126,13 +130,9 @@ class _Walk:
 
     def _file(self, place: _Place, stream: ByteReader) -> Iterator[ChunkItem]:
         """Undo any compressions, then read what is inside as an archive, a table or text."""
-        depth = place.depth
-        while (found := kinds.format_of(stream.peek(kinds.HEAD_BYTES))) in kinds.COMPRESSIONS and depth <= MAX_NESTING:
-            stream = ByteReader(decompress(stream, found))
-            depth += 1
-        if depth > MAX_NESTING:
-            raise BadData(f"archives and compressions are nested more than {MAX_NESTING} deep. Unpack it first")
+        stream, depth = _decompressed(stream, place.depth)
         head = stream.peek(kinds.HEAD_BYTES)
+        found = kinds.format_of(head)
         kind = place.named.kind
         if stream.fault and not head:
             raise stream.fault
@@ -194,45 +194,85 @@ class _Walk:
 
     def _plain_text(self, place: _Place, stream: ByteReader) -> Iterator[ChunkItem]:
         separator = self._reading.separator
-        sole = isinstance(self._input, SoleFile) and not place.is_member
         if separator is None:
-            data = whole_text(stream if place.is_member else with_line_feeds(stream))
-            if warning := separator_warning(place.name, data, sole):
-                yield Notice(warning)
-            yield from with_marks([WholeText(place.name, data)], self._picker)
-            return
-        if sole and separator not in (LINE, BLANK):
-            head = b"".join(with_line_feeds([stream.peek(4 * CHUNK_BYTES)]))
-            if b"".join(with_line_feeds([separator.encode()])) not in head:
+            head = stream.peek(LARGER_THAN_A_BOOK + 1)
+            separator = likely_separator(place.name, head, self._may_be_all(place))
+            if separator and self._in_corpus:
+                raise many_documents(place.name, separator)
+            if separator:
                 yield Notice(
-                    f"--separator is not found in the first 4 MiB of a file: {place.name}. Check its spelling."
+                    f"A benchmark's text file holds many items: {place.name} is cut as by --separator {separator}"
                 )
-        yield from with_marks(cut_text(place.name, stream, separator), self._picker)
+        contents: Iterable[Fragment]
+        if separator is None or separator == NONE:
+            contents = [WholeText(place.name, whole_text(stream if place.is_member else with_line_feeds(stream)))]
+        else:
+            if_absent = partial(self._check_uncut, place) if self._in_corpus else None
+            contents = cut_text(place.name, stream, separator, if_absent)
+        yield from with_marks(contents, self._picker)
+
+    def _may_be_all(self, place: _Place) -> bool:
+        """Whether a text file may well be a whole corpus or a whole benchmark."""
+        return not place.is_member and (self._is_alone or not self._in_corpus)
+
+    def _check_uncut(self, place: _Place, text: bytearray) -> None:
+        """Refuse a file that lacks the separator, unless it may be one document among other files."""
+        separator = self._reading.separator
+        is_alone = self._may_be_all(place)
+        likely = likely_separator(place.name, text, is_alone)
+        if likely or (is_alone and separator not in (LINE, BLANK)):
+            advice = f"To cut it, pass --separator {shlex.quote(likely)}" if likely else "Check the spelling."
+            raise InputError(
+                f"--separator {separator!r} is not found in {place.name}. "
+                f"If the file is one document, pass --separator none. {advice}"
+            )
 
     def _archive(self, place: _Place, depth: int, stream: ByteReader, kind: str) -> Iterator[ChunkItem]:
-        check = LayoutCheck(place.name)
+        layout = LayoutCheck(place.name)
         if kind == kinds.TAR:
-            yield from self._members(place, depth, archives.tar_members(stream, check.add))
+            can_read_again = not place.is_member and self._input.stamp is not None
+            check = self._member_check(place, self._tar_paths if can_read_again else None)
+            yield from self._members(place, depth, archives.tar_members(stream, layout.add), check)
             return
+        paths: list[str] = []
         with self._seekable(stream, depth) as (file, meter):
-            yield from self._members(place, depth, archives.zip_members(file, meter, check.add))
+            members = archives.zip_members(file, meter, paths.append)
+            first = list(islice(members, 1))  # All the paths are known once it has begun.
+            for path in paths:
+                layout.add(path)
+            check = self._member_check(place, lambda: (path for path in paths if not path.endswith("/")))
+            if check:
+                check.check_all_splits()
+            yield from self._members(place, depth, chain(first, members), check)
 
-    def _members(self, archive: _Place, depth: int, members: Iterable[archives.Member]) -> Iterator[ChunkItem]:
+    def _member_check(self, archive: _Place, all_paths: Callable[[], Iterable[str]] | None) -> MemberCheck | None:
+        if not self._in_corpus:
+            return None
         expected = archive.named.holds or archive.expected
-        census = Census()
+        wanted_paths = (lambda: (path for path in all_paths() if _is_wanted(path, expected))) if all_paths else None
+        return MemberCheck(archive.name, self._reading.separator, wanted_paths)
+
+    def _tar_paths(self) -> Iterator[str]:
+        """The paths in the input, which is a tar, by a pass of their own. Damage is left for the main pass to tell."""
+        assert isinstance(self._input, StoredFile)
+        with suppress(BadData):
+            stream, _ = _decompressed(ByteReader(self._input.portions(Meter(), peeking=False)), 0)
+            yield from (path for path, content in archives.tar_members(stream, lambda path: None) if content)
+
+    def _members(
+        self, archive: _Place, depth: int, members: Iterable[archives.Member], check: MemberCheck | None
+    ) -> Iterator[ChunkItem]:
+        expected = archive.named.holds or archive.expected
         wanted = ((path, content if _is_wanted(path, expected) else None) for path, content in members)
-        for member in without_side_members(archive.name, wanted, without_fields(self._picker)):
-            if isinstance(member, Notice):
-                yield member
-                continue
-            path, content = member
+        for path, content in without_side_members(archive.name, wanted, without_fields(self._picker)):
             place = _Place(f"{archive.name}/{path}", kinds.named(path), depth + 1, is_member=True, expected=expected)
             if content is None:
                 yield PassedOver(place.name)
             else:
-                census.add(path)
-                yield from self._guarded(place.name, self._member(place, path, content))
-        yield from (Notice(warning) for warning in (census.splits_in(archive.name), census.stray_text()) if warning)
+                items = self._guarded(place.name, self._member(place, path, content))
+                yield from _checked(path, place.name, items, check) if check else items
+        if check:
+            check.finish()
 
     def _member(self, place: _Place, path: str, content: ByteReader) -> Iterator[ChunkItem]:
         try:
@@ -272,6 +312,27 @@ class _Walk:
             except OSError as error:
                 raise StorageError(f"Cannot keep a copy of {file.name}: {error.strerror}. Set TMPDIR.") from None
             yield copy, Meter()
+
+
+def _decompressed(stream: ByteReader, depth: int) -> tuple[ByteReader, int]:
+    """The stream with every compression undone, and the depth that it then has."""
+    while (found := kinds.format_of(stream.peek(kinds.HEAD_BYTES))) in kinds.COMPRESSIONS and depth <= MAX_NESTING:
+        stream = ByteReader(decompress(stream, found))
+        depth += 1
+    if depth > MAX_NESTING:
+        raise BadData(f"archives and compressions are nested more than {MAX_NESTING} deep. Unpack it first")
+    return stream, depth
+
+
+def _checked(path: str, name: str, items: Iterator[ChunkItem], check: MemberCheck) -> Iterator[ChunkItem]:
+    """The items of the member at `path`, which messages call `name`, each given only once `check` allows it."""
+    check.before(path)
+    for item in items:
+        if isinstance(item, Fragment) and item.name == name:
+            check.gave(path, is_text=isinstance(item, WholeText) and item.number is None)
+        yield item
+        break
+    yield from items
 
 
 def _is_wanted(path: str, expected: str | None) -> bool:

@@ -38,6 +38,10 @@ class InputFile:
     """It can be pickled, and another process can read it."""
     part: int | None = field(default=None, kw_only=True)
     """Which part of a file or dataset it is, from 0. None if it is a whole one."""
+    split: str | None = field(default=None, kw_only=True)
+    """The split that `datasets` has it in, if that is known."""
+    found_in: str | None = field(default=None, kw_only=True)
+    """The folder or the pattern that gave it. None if it was named itself."""
 
     def contents(self, picker: Picker, meter: Meter, peeking: bool) -> Iterator[Fragment]:
         """The records of a dataset or an iterable. A StoredFile gives bytes instead."""
@@ -81,6 +85,10 @@ class StoredFile(InputFile):
 
     fault: str | None = None
     """Why it must not be read."""
+    in_corpus: bool = False
+    """Its documents may be trained on, so what is ambiguous in it is refused. A benchmark's files are not."""
+    is_alone: bool = False
+    """It is the only file of its source, and so more likely a corpus than a document."""
     _pipe: Replay[bytes] | None = field(default=None, repr=False, compare=False)
 
     @property

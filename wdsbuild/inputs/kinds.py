@@ -81,7 +81,9 @@ _FOREIGN_SUFFIXES = {
 }
 _MARKER = re.compile(r"_success|_(common_)?metadata|_(committed|started)_\w+|\..*\.crc|.*_\$folder\$", re.IGNORECASE)
 _CLUTTER = re.compile(
-    r"(readme|licen[cs]e|copying|notice|changelog|citation|(md5|sha\d+|check)sums?)(\.(txt|md|rst|cff|markdown))?"
+    r"(readme([._-][a-z]{2}([_-][a-z]{2,4})?)?|licen[cs]e([._-](mit|apache|bsd|gpl|data|code))?|copying|notice"
+    r"|changelog|citation|checksums?|(.*[._-])?(md5|sha\d+)sums?|urls|file_?list)"
+    r"(\.(txt|md|rst|cff|markdown))?|.*\.(md5|sha\d+)"
     r"|(dataset_infos?|dataset_dict|state|manifest)\.json|thumbs\.db|desktop\.ini|~\$.*",
     re.IGNORECASE,
 )
@@ -116,6 +118,10 @@ def named(path: str) -> Named:
         kind = None
     holds = kinds[-2] if kind in (TAR, ZIP) and len(kinds) > 1 else None
     return Named(kind, compressed, holds, not inner)
+
+
+def is_suffix(word: str) -> bool:
+    return word in _SUFFIXES or word in _COMPRESSED or word in _TARS
 
 
 def format_of(head: bytes) -> str | None:

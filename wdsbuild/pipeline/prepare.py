@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -108,7 +109,7 @@ class Corpus:
     passed_over: list[str]
     tokenizer: Tokenizer | None
     first_texts: list[str]
-    earlier: list[Earlier]
+    earlier: Sequence[Earlier]
     is_safe_to_fork: bool
     """False if loading a user's function has started threads, which a forked worker might wait for in vain."""
 

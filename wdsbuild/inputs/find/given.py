@@ -19,7 +19,6 @@ from wdsbuild.inputs.find.layouts.sift import left_out
 from wdsbuild.inputs.find.layouts.tree import Tree
 from wdsbuild.inputs.find.ours import refuse_part
 from wdsbuild.inputs.find.paths import Missing, expand, expand_all, identity, natural
-from wdsbuild.inputs.formats.separators import SoleFile
 
 __all__ = ["InputFile", "find_files"]
 
@@ -65,8 +64,6 @@ def find_files(paths: object, exclude: Sequence[str] = ()) -> tuple[list[InputFi
     for file in files:
         if isinstance(file, StoredFile) and file.url and posixpath.basename(file.url) in _OUR_JSON:
             refuse_part(file.name, file.url)
-    if len(files) == 1 and isinstance(files[0], StoredFile):
-        files = [SoleFile(**vars(files[0]))]
     return files, passed_over
 
 

@@ -28,7 +28,6 @@ _SPEC = re.compile(r"hf:([^:@]+)(?::([^:@]*)(?::([^:@]*))?)?(?:@(.+))?")
 class HubDataset(InputFile):
     path: str = ""
     config: str | None = None
-    split: str | None = None
     revision: str | None = None
     files: "IterableDataset | None" = None
     """For a part: its files, as a dataset."""

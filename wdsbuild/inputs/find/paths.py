@@ -5,8 +5,8 @@ import math
 import os
 import posixpath
 import re
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 from wdsbuild import storage
@@ -63,11 +63,11 @@ def expand(path: str, exclude: Sequence[str], tree: Tree) -> list[Found]:
     if http and not braced and (store := _store_over_http(path, url)):
         found = [store]
     elif not (braced and http) and (entry := _stat(url)):
-        found = list(_folder(path, url, exclude, tree)) if entry.is_folder else [_file(path, entry)]
+        found = _found_in(path, _folder(path, url, exclude, tree)) if entry.is_folder else [_file(path, entry)]
     elif braced and (paths := _brace_expansion(path)) != [path]:
         return [item for found in expand_all(paths, exclude, tree) for item in found]
     elif not http and re.search(r"[*?\[]", path):
-        found = list(_glob(path, exclude, tree))
+        found = _found_in(path, _glob(path, exclude, tree))
         if not found:
             raise Missing(f"Nothing matches {path:.300}. Check the pattern.")
     elif http:
@@ -80,6 +80,14 @@ def expand(path: str, exclude: Sequence[str], tree: Tree) -> list[Found]:
         others = f" (passed over: {listing(kinds.explained(str(name)) for name in found)})" if found else ""
         raise InputError(f"{path} holds no data files{others}. Their names must end with {kinds.SUFFIX_ADVICE}.")
     return found
+
+
+def _found_in(path: str, found: Iterable[Found]) -> list[Found]:
+    items = list(found)
+    for item in items:
+        if not isinstance(item, str):
+            item.found_in = path
+    return items
 
 
 def expand_all(paths: Sequence[str], exclude: Sequence[str], tree: Tree) -> list[list[Found]]:
@@ -216,7 +224,7 @@ def _files(name: str, entries: dict[str, Entry]) -> Iterator[Found]:
         if kinds.is_clutter(parent) or in_earlier_build:
             yield _shown(shown)
         elif path == beside + "dataset_dict.json":
-            _check_one_split(posixpath.join(name, parent).rstrip("/"), entries[path].url)
+            continue
         elif {beside + "state.json", beside + "dataset_info.json"} <= entries.keys():
             # What save_to_disk wrote. Other Arrow files in there are caches of `map`.
             if parent not in saved:
@@ -224,7 +232,8 @@ def _files(name: str, entries: dict[str, Entry]) -> Iterator[Found]:
                 files = [beside + file for file in saved_files(entries[beside + "state.json"].url)]
                 if lost := [file for file in files if file not in entries]:
                     raise InputError(f"{name} lacks {listing(lost)}, which state.json lists. Save the dataset again.")
-                yield from (_file(posixpath.join(name, file), entries[file]) for file in files)
+                split = _saved_split(parent, entries)
+                yield from (replace(_file(posixpath.join(name, file), entries[file]), split=split) for file in files)
                 saved.update(files)
             if path not in saved and not kinds.is_clutter(path):
                 yield _shown(shown)
@@ -245,11 +254,14 @@ def _choose(name: str, path: str, entry: Entry, any_suffix: bool = False) -> Fou
     return _file(name, entry) if kinds.format_of(head) or kinds.looks_like_json(head) else _shown(name)
 
 
-def _check_one_split(name: str, listing_url: str) -> None:
+def _saved_split(folder: str, entries: dict[str, Entry]) -> str | None:
+    """The split that `folder` holds, if it is one of several that a `DatasetDict` saved."""
+    above, split = posixpath.split(folder)
+    index = entries.get(posixpath.join(above, "dataset_dict.json"))
+    if index is None:
+        return None
     try:
-        splits = [str(split) for split in json.loads(storage.read(listing_url))["splits"]]
+        splits = list(json.loads(storage.read(index.url))["splits"])
     except (ValueError, LookupError, TypeError, RecursionError):
-        raise InputError(f"{name}/dataset_dict.json is damaged. Save the dataset again.") from None
-    if len(splits) > 1:
-        call = " ".join("--split " + shlex.quote(f"{split}={name}/{split}") for split in splits)
-        raise UsageError(f"{name} holds the splits {listing(splits)}. Name one of its folders, or pass: {call}")
+        raise InputError(f"{index.url} is damaged. Save the dataset again.") from None
+    return split if len(splits) > 1 and split in splits else None

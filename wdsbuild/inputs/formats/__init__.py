@@ -5,7 +5,7 @@
 jsontext.py      cuts JSON Lines, JSON arrays and indented objects
 delimited.py     cuts CSV and TSV
 plaintext.py     cuts text files at a separator
-separators.py    warns of a text file that seems to need a separator
+separators.py    notices a text file that seems to need a separator
 columnar.py      reads Parquet and Arrow
 arrow_slices.py  cuts large Arrow record batches into small ones
 marks.py         refuses a file in which no record has the field that is wanted

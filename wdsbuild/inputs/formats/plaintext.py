@@ -1,7 +1,7 @@
 """Text files: each is one document, or is cut into documents at a separator."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from wdsbuild.errors import BadData
@@ -9,6 +9,12 @@ from wdsbuild.inputs.chunks import CHUNK_BYTES, MAX_RECORD_BYTES, RECORD_OVERHEA
 
 LINE = "line"
 BLANK = "blank"
+NONE = "none"
+"""Says that each text file is one document, whatever it looks like and whatever lies beside it."""
+
+
+def cuts(separator: str | None) -> bool:
+    return separator not in (None, NONE)
 
 
 def whole_text(portions: Iterable[bytes]) -> bytearray:
@@ -30,9 +36,14 @@ def with_line_feeds(portions: Iterable[bytes]) -> Iterator[bytes]:
         yield rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in rest else rest
 
 
-def cut_text(name: str, portions: Iterable[bytes], separator: str) -> Iterator[Passages]:
-    """The documents between separators. Only the one that has not ended yet is held."""
-    cutter = _Cutter(separator)
+def cut_text(
+    name: str, portions: Iterable[bytes], separator: str, if_absent: Callable[[bytearray], None] | None = None
+) -> Iterator[Passages]:
+    """The documents between separators. Only the one that has not ended yet is held.
+
+    If the file has no separator, `if_absent` is first given its text, or as much of it as a document may hold.
+    """
+    cutter = _Cutter(separator, if_absent)
     passages: list[tuple[int, bytes]] = []
     size = 0
     try:
@@ -74,7 +85,8 @@ def _rule(separator: str) -> _Rule:
 class _Cutter:
     """Finds the documents of a text that comes in portions, wherever those end."""
 
-    def __init__(self, separator: str) -> None:
+    def __init__(self, separator: str, if_absent: Callable[[bytearray], None] | None = None) -> None:
+        self._if_absent = if_absent
         self._separator = separator
         self._rule = _rule(separator)
         self._held = bytearray()
@@ -92,8 +104,14 @@ class _Cutter:
             if self._rule.last_byte in portion:
                 yield from self._ended(self._earliest_boundary(searched))
             if self._since_document > MAX_RECORD_BYTES + 2 * CHUNK_BYTES:
+                self._report_absence()
                 raise _too_long("Check --separator")
+        self._report_absence()
         yield from self._document(0, len(self._held))
+
+    def _report_absence(self) -> None:
+        if self._if_absent and self._held:
+            self._if_absent(self._held)
 
     def _earliest_boundary(self, searched: int) -> int:
         """Where a boundary may start, given that none lies wholly within the first `searched` bytes."""
@@ -107,6 +125,7 @@ class _Cutter:
             yield from self._document(start, end)
             self.line += self._held.count(b"\n", start, after)
             self._has_margin = True
+            self._if_absent = None
             start = after
         del self._held[:start]
 

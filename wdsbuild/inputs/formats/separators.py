@@ -1,44 +1,54 @@
-"""Noticing a text file that is read as one document, but looks like many."""
+"""Noticing a text file that would be read as one document, but looks like many."""
 
 import re
 import shlex
-from dataclasses import dataclass
 
-from wdsbuild.inputs.files import StoredFile
+from wdsbuild.errors import InputError
+from wdsbuild.inputs import kinds
+
+LARGER_THAN_A_BOOK = 8 << 20
 
 _HEAD_BYTES = 1 << 20
-_LARGER_THAN_A_BOOK = 8 << 20
 _MANY_LINES = 100
 _MANY_GAPS = 20
 _NARROWEST_PAGE = 55
 _WIDEST_PAGE = 100
 """The range of widths at which books are wrapped, in characters."""
-_MARKER = re.compile(r"<\|endoftext\|>|<\|end_of_text\|>|</s>|<eos>|</doc>")
-_NAME_OF_A_CORPUS = re.compile(r"(^|[._-])(train|valid|validation|corpus|(part|shard)[._-]\d+)([._-]|$)")
+_LINES_IN_A_CHAPTER = 5
+"""The least average. Headings that come more often start documents."""
+_SURE_MARKERS = (b"<|endoftext|>", b"<|end_of_text|>", b"</doc>")
+_MARKER = re.compile(r"""(<\|endoftext\|>|<\|end_of_text\|>|</s>|<eos>|</doc>)(?![`'",.;:)]| [a-z])""")
+"""A marker between documents, and not one that a sentence mentions."""
+_NAME_OF_A_CORPUS = re.compile(
+    r"(^|\.)(train|valid|validation|val|dev|test|corpus)[\d_-]*(\.|$)"
+    r"|(^|[._-])(train|valid|validation|corpus|part|shard)[._-]?\d+([._-]|$)"
+)
 _MARKUP = re.compile(r"\.(md|markdown|rst)(\.|$)")
+_CHAPTER = re.compile(
+    r"\s*((chapter|chapitre|kapitel|cap[ií]tulo|capitolo|глава|act) \w+|第\w{1,6}[章回]).{0,80}", re.I
+)
 
 
-@dataclass
-class SoleFile(StoredFile):
-    """The only file of its input, and so more likely a corpus than a document."""
-
-
-def separator_warning(name: str, data: bytes | bytearray, sole: bool) -> str | None:
-    """The warning for a text file that was read without a separator, if it seems to need one.
+def likely_separator(name: str, data: bytes | bytearray, is_alone: bool) -> str | None:
+    """The separator that a text file which starts with `data` seems to need, if any.
 
     Paragraphs look like documents. So lines count only in a file that is alone, very large, or named like a corpus.
     """
     file_name = name.rpartition("/")[2].lower()
-    if _MARKUP.search(file_name):
+    may_be_corpus = is_alone or len(data) > LARGER_THAN_A_BOOK or bool(_NAME_OF_A_CORPUS.search(file_name))
+    if not (may_be_corpus or any(marker in data for marker in _SURE_MARKERS)) or _MARKUP.search(file_name):
         return None
-    if not (sole or len(data) > _LARGER_THAN_A_BOOK or _NAME_OF_A_CORPUS.search(file_name)):
+    named = kinds.named(file_name)
+    if not (is_alone or named.kind or named.bare):  # Such as test.py in an archive.
         return None
     head = data[:_HEAD_BYTES].decode(errors="replace").replace("\r\n", "\n")
-    separator = _marker_in(head) or _line_separator(head, len(data))
-    if separator is None:
-        return None
-    return (
-        f"A text file is one document, but this one looks like many: {name}. "
+    return _marker_in(head) or (_line_separator(head, len(data)) if may_be_corpus else None)
+
+
+def many_documents(name: str, separator: str) -> InputError:
+    """The refusal of a file that seems to need `separator`. It is no BadData, so that it is never skipped."""
+    return InputError(
+        f"{name} would be one document, but it looks like many. If it is one, pass --separator none. "
         f"To cut it, pass --separator {shlex.quote(separator)}"
     )
 
@@ -50,7 +60,7 @@ def _marker_in(head: str) -> str | None:
 
 def _line_separator(head: str, size: int) -> str | None:
     lines = [line for line in head.split("\n") if line.strip()]
-    if len(lines) < _MANY_LINES or (size <= _LARGER_THAN_A_BOOK and _is_wrapped(lines)):
+    if len(lines) < _MANY_LINES or (size <= LARGER_THAN_A_BOOK and (_is_wrapped(lines) or _has_chapters(lines))):
         return None
     gaps = len(re.findall(r"\n(?:[ \t]*+\n)++", head))
     return "blank" if gaps >= _MANY_GAPS else "line"
@@ -61,3 +71,8 @@ def _is_wrapped(lines: list[str]) -> bool:
     running_on = sum(_NARROWEST_PAGE <= len(line) <= _WIDEST_PAGE and line[-1].isalpha() for line in lines)
     too_wide = sum(len(line) > _WIDEST_PAGE for line in lines)
     return running_on > len(lines) / 3 and too_wide < len(lines) / 50
+
+
+def _has_chapters(lines: list[str]) -> bool:
+    headings = sum(bool(_CHAPTER.fullmatch(line)) for line in lines)
+    return 1 < headings <= len(lines) / _LINES_IN_A_CHAPTER

@@ -5,4 +5,5 @@
 streams.py       ByteReader, decompression, and conversion to UTF-8
 archives.py      the members of tar and zip archives
 side_members.py  passes over the members of a WebDataset that only describe another
+member_check.py  refuses members of several splits, and stray text files among records
 """

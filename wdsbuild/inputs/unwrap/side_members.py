@@ -8,9 +8,8 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from wdsbuild.errors import BadData
+from wdsbuild.errors import BadData, InputError
 from wdsbuild.inputs import kinds
-from wdsbuild.inputs.chunks import Notice
 from wdsbuild.inputs.formats.marks import has_mark
 from wdsbuild.inputs.picking import Picker, text_key_of
 from wdsbuild.inputs.unwrap.archives import Member
@@ -42,7 +41,7 @@ class _Held:
         return suffix.rpartition(".")[0] if kinds.named(self.path).compressed else suffix
 
 
-def without_side_members(archive: str, members: Iterable[Member], picker: Picker) -> Iterator[Member | Notice]:
+def without_side_members(archive: str, members: Iterable[Member], picker: Picker) -> Iterator[Member]:
     """The same members, but without the content of those that only describe a group."""
     group: list[_Held] = []
     try:
@@ -84,17 +83,27 @@ def _whole(path: str, content: ByteReader, room: int) -> bytes | None:
     return data if len(data) <= room and not content.fault else None
 
 
-def _released(archive: str, group: list[_Held], picker: Picker) -> Iterator[Member | Notice]:
+def _released(archive: str, group: list[_Held], picker: Picker) -> Iterator[Member]:
     """Give the group's members, with content only for those that are to be read, and empty the group."""
+    for held in group:
+        _nest_under_suffix(held, picker)
     content = _content(group, picker) if len(group) > 1 else None
     if content and (rival := _rival_text(group, content, picker)):
-        yield Notice(
-            f"Samples have text in two members: {content.path} is read, and {rival.path} is not, in {archive}. "
-            "To read the text members instead, pass --text-key txt"
+        raise InputError(
+            f"A sample of {archive} has different texts in {content.path} and {rival.path}. "
+            "Say which to read: --text-key json.text or --text-key txt"
         )
     for held in group:
         yield held.path, ByteReader([held.data]) if content is None or held is content else None
     group.clear()
+
+
+def _nest_under_suffix(held: _Held, picker: Picker) -> None:
+    """Let `--text-key json.text` name the field `text` of a JSON member, by making its object the field `json`."""
+    if held.suffix == "json" and any(mark.startswith("json.") for mark in picker.marks):
+        value = _json_value(held)
+        if isinstance(value, dict) and "json" not in value:
+            held.data = json.dumps({"json": value}).encode()
 
 
 def _content(group: list[_Held], picker: Picker) -> _Held | None:
