@@ -9,9 +9,8 @@ from itertools import count
 
 from wdsbuild.documents import Parsed, Tally, text_of
 from wdsbuild.errors import InputError, UsageError, listing
-from wdsbuild.inputs.advice import warnings_about
-from wdsbuild.inputs.find.given import find_files
-from wdsbuild.inputs.find.ours import refuse_stores
+from wdsbuild.inputs.corpus import find_texts
+from wdsbuild.inputs.files import InputFile
 from wdsbuild.inputs.limits import ALL, Limits
 from wdsbuild.inputs.needed import refuse_lacking_fields
 from wdsbuild.loading.ranks import ALONE, Consumer
@@ -34,16 +33,16 @@ class SharedInputs:
     def __init__(self, inputs: Inputs, reading: Reading, limit: int | None) -> None:
         self._parser = parser_for(reading)
         self._limit = limit
-        files, _ = find_files(_unread(inputs))
-        refuse_stores(files)
-        for warning in warnings_about(files):
-            warnings.warn(warning, stacklevel=3)
+        files = self._find(inputs)
         portable = all(file.portable for file in files)
         has_pipe = any(file.url and not file.portable for file in files)
         self._readable_once = not portable and (_is_readable_once(inputs) or has_pipe)
         # A Python iterable is opened anew for each pass: an open one neither pickles nor survives a fork.
         self._files = files if portable or self._readable_once else None
         self._inputs: Inputs = () if self._files else inputs
+
+    def _find(self, inputs: Inputs) -> list[InputFile]:
+        return find_texts(_unread(inputs), self._parser.reading.separator, "wdsbuild.stream")[0]
 
     def __getstate__(self) -> dict[str, object]:
         if self._readable_once:
@@ -55,7 +54,7 @@ class SharedInputs:
         if worker and self._readable_once:
             raise UsageError(_ONLY_ONCE)
         with _as_no_worker():
-            all_files = self._files or find_files(_unread(self._inputs))[0]
+            all_files = self._files or self._find(self._inputs)
         # Consumers take whole files where there are enough. Otherwise they take turns at the documents of each file.
         files = list(enumerate(all_files))
         taking_turns = []

@@ -74,7 +74,7 @@ class Reading:
     encoding: str | None = _option(
         None, READING, "the files' encoding (default: UTF-8, UTF-16 or UTF-32, as found)", values.encoding, "NAME")
     separator: str | None = _option(
-        None, READING, "cut text files into documents: at each `line`, at `blank` lines, or at this text",
+        None, READING, "cut text files into documents: at each `line`, at `blank` lines, at this text, or `none`",
         values.separator, "TEXT")
     min_chars: int = _option(0, CURATION, "skip shorter documents", values.whole, "N")
     on_error: str = _option(

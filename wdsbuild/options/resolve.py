@@ -52,7 +52,10 @@ class Settings:
 
 
 Completer = Callable[[list[GivenSource], str, Given], Given]
-"""Takes a call's sources, output folder and options, before any default is filled in. Returns options to add."""
+"""Takes a call's sources, output folder and options, before any default is filled in. Returns options to add.
+
+It may also replace the sources in their list, as when a folder turns out to hold several splits.
+"""
 
 
 def resolve(inputs: object, out: object, options: Mapping[str, object], complete: Completer | None = None) -> Settings:

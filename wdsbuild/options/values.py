@@ -149,7 +149,7 @@ def encoding(value: object) -> str:
 
 def separator(value: object) -> str:
     if not text(value):
-        raise ValueError("line, blank, or the text that stands between documents")
+        raise ValueError("line, blank, none, or the text that stands between documents")
     return str(value)
 
 

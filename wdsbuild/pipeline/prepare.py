@@ -21,7 +21,6 @@ from wdsbuild.execution.machine import has_one_thread
 from wdsbuild.execution.processes import forked
 from wdsbuild.execution.progress import Progress
 from wdsbuild.fingerprints import digest
-from wdsbuild.inputs import advice as input_advice
 from wdsbuild.inputs.files import InputFile
 from wdsbuild.inputs.find.paths import identity
 from wdsbuild.inputs.limits import ALL, Limits
@@ -176,9 +175,8 @@ def prepare(call: Call, progress: Progress) -> Corpus:
     passed_over = [name for found in call.found for name in found.passed_over]
     if passed_over:
         progress.say(f"Passed over: {listing(passed_over, 5)}.")
-    for found in call.found:
-        for warning in input_advice.warnings_about(found.files):
-            progress.warn(warning)
+    for note in call.notes:
+        progress.say(note)
 
     curator = Curator()
     for given in call.settings.sources:
