@@ -69,7 +69,7 @@ def test_derived_segments_equal_those_that_a_build_would_store(tmp_path, options
 
 @pytest.mark.parametrize("options", [{"format": "pth"}, {"format": "open-lm"}, {"compression": "none"}], ids=str)
 def test_every_format_gives_the_same_batches(tmp_path, options):
-    plain, other = build(tmp_path / "npy", TEXTS), build(tmp_path / "other", TEXTS, **options)
+    plain, other = build(tmp_path / "npy", TEXTS, seq_len=17), build(tmp_path / "other", TEXTS, seq_len=17, **options)
     assert real_rows(in_order(other)) == stored(plain)
     assert wdsbuild.Dataset(other)[-1]["input_ids"].tolist() == stored(plain)[-1]
 

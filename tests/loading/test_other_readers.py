@@ -44,9 +44,9 @@ def test_wids_reads_by_index(tmp_path, monkeypatch):
 
 def test_the_open_lm_layout(tmp_path):
     """Reads as open_lm does: the manifest less its last line, then each shard's json.gz members."""
-    folder, rows = build(tmp_path / "open-lm", TEXTS, format="open-lm", shards=3), []
+    folder, rows = build(tmp_path / "open-lm", TEXTS, format="open-lm", seq_len=17, shards=3), []
     for entry in map(json.loads, (folder / "manifest.jsonl").read_text().split("\n")[:-1]):
         samples = list(wds.WebDataset([f"{folder}/{entry['shard']}.tar"], shardshuffle=False))
         assert len(samples) == entry["num_sequences"]
         rows += [json.loads(gzip.decompress(sample["json.gz"])) for sample in samples]
-    assert rows == stored(build(tmp_path / "npy", TEXTS))
+    assert rows == stored(build(tmp_path / "npy", TEXTS, seq_len=17))

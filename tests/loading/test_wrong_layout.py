@@ -15,7 +15,7 @@ RECIPES = {
     "npy": {"seq_len": 256},
     "masked": {"seq_len": 256, "pack": "best-fit"},
     "pth": {"seq_len": 256, "format": "pth"},
-    "open-lm": {"seq_len": 256, "format": "open-lm"},
+    "open-lm": {"seq_len": 259, "format": "open-lm"},
     "unpacked": {"seq_len": 256, "pack": "none"},
     "text": {"tokenizer": "none", "concat_text": 256, "eos": "<eos>"},
 }
@@ -29,7 +29,7 @@ READERS = [
 
 @pytest.fixture(scope="module", params=RECIPES)
 def sound(request, tmp_path_factory):
-    return build(tmp_path_factory.mktemp("layout") / "shards", texts_of(300), **RECIPES[request.param])
+    return build(tmp_path_factory.mktemp("layout") / "shards", texts_of(300), url_prefix=".", **RECIPES[request.param])
 
 
 def copied(folder, to):

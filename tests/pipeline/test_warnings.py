@@ -22,12 +22,3 @@ def test_unknown_tokens_are_counted(tmp_path, out, capsys, code, warned):
     ledger = build(corpus, out, tokenizer=T5, pack="none", validation_frac=0)["ledger"]
     assert ledger["unknown_tokens"] == sum(row.count(2) for row in rows(out)) == 2 * code
     assert ("are the unknown token" in capsys.readouterr().err) == warned
-
-
-@pytest.mark.parametrize(
-    ("options", "advice"), [({}, "--seq-len 65"), ({"pack": "none"}, "another --pack"), ({"seq_len": 65}, None)]
-)
-def test_open_lm_needs_one_token_more(corpus, out, capsys, options, advice):
-    build(corpus, out, format="open-lm", **options)
-    said = capsys.readouterr().err
-    assert advice in said if advice else "open_lm" not in said

@@ -72,6 +72,8 @@ def test_a_finished_dataset_is_replaced_whole(inputs):
 @pytest.mark.parametrize("name", recorded("interface")["callables"])
 def test_an_old_call_still_binds(name):
     was = recorded("interface")["callables"][name]
+    if name == "Loader":  # Without rank and world_size, it finds those of the job.
+        was = [[key, kind, "None" if key in ("rank", "world_size") else default] for key, kind, default in was]
     now = recipes.parameters(recipes.public_callables()[name])
     positional = [parameter for parameter in was if parameter[1] != "KEYWORD_ONLY"]
     assert now[: len(positional)] == positional

@@ -60,7 +60,7 @@ It may also replace the sources in their list, as when a folder turns out to hol
 
 def resolve(inputs: object, out: object, options: Mapping[str, object], complete: Completer | None = None) -> Settings:
     """Check a call of `build`. What the call gives wins over its `config` file."""
-    merged, warnings = with_config({**options, "inputs": inputs, "out": out})
+    merged = with_config({**options, "inputs": inputs, "out": out})
     inputs = merged.pop("inputs", None)
     out = merged.pop("out", os.devnull if merged.get("dry_run") else None)
     if not isinstance(out, str | os.PathLike) or not os.fspath(out):
@@ -73,6 +73,7 @@ def resolve(inputs: object, out: object, options: Mapping[str, object], complete
     runtime = select(Runtime, given)
     _refuse(_validation_conflicts(recipe, given))
     sources = list(map(_source, asked, _held_out_splits(asked, recipe), by_source))
+    warnings = []
     for source, own in zip(sources, by_source):
         warnings += [f"In {source.table}: {conflict}" for conflict in _recipe_conflicts(source.recipe, own)]
     splits = [split for source in sources for split in (source.split or TRAIN, source.held_out) if split]

@@ -61,7 +61,7 @@ def read_files(name: str) -> dict[str, bytes]:
 
 
 def _from_folder(folder: str) -> dict[str, bytes]:
-    found = {name: storage.read_if_there(storage.join(folder, name)) for name in _TOP_FILES}
+    found = dict(zip(_TOP_FILES, storage.read_those_there([storage.join(folder, name) for name in _TOP_FILES])))
     if found[CHAT_TEMPLATE] and not found[TOOL_TEMPLATE]:
         found[TOOL_TEMPLATE] = storage.read_if_there(storage.join(folder, _NESTED_TOOL_TEMPLATE))
     return {name: data for name, data in found.items() if data is not None}
