@@ -10,7 +10,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from wdsbuild.curation.operands import Absent, is_absent, operand
 from wdsbuild.documents import FILTERED, Document, Skip
-from wdsbuild.errors import BadData, UsageError, first_line, masked
+from wdsbuild.errors import BadData, UsageError, first_line, masked, redact
 from wdsbuild.inputs.picking import as_fields, child
 
 _RECORD = "_"
@@ -52,7 +52,7 @@ class Where:
             _compiled(expression)
         except jinja2.TemplateSyntaxError as error:
             raise UsageError(
-                f"--where {expression!r:.200} is no expression: {first_line(error)}. "
+                f"--where {redact(expression)!r:.200} is no expression: {first_line(error)}. "
                 f"Write it as in Python, such as {_EXAMPLE}."
             ) from None
         tree = Parser(_ENVIRONMENT, expression, state="variable").parse_expression()

@@ -172,7 +172,7 @@ def _with_fingerprint(name: str, fingerprint: object) -> str:
 def _value(value: object) -> str:
     if isinstance(value, bool):
         return "on" if value else "off"
-    return "not set" if value is None else f"{value!r:.80}"
+    return "not set" if value is None else f"{masked(value)!r:.80}"
 
 
 def _contradiction(store: OpenStore, name: str, made_with: str, asked: str) -> UsageError:
