@@ -19,9 +19,6 @@ from wdsbuild.rows import Array
 MAX_PROBLEMS = 100
 MAX_WARNINGS = 10
 MAX_FIELDS = 40
-EXAMPLES = 3
-"""How many documents of each fate the report shows."""
-EXCERPT_CHARACTERS = 600
 
 FILTERED = "filtered"
 CONTAMINATED = "contaminated"
@@ -78,10 +75,6 @@ class Strings(list[str]):
     @cached_property
     def utf8(self) -> list[bytes]:
         return list(map(str.encode, self))
-
-
-def excerpt_of(content: Content) -> str:
-    return redact(text_of(content)[:EXCERPT_CHARACTERS])
 
 
 class Origin(NamedTuple):
@@ -158,8 +151,6 @@ class Skipped(NamedTuple):
     detail: str | None = None
     problem: str | None = None
     """For the first few bad records, the whole message, with the place."""
-    excerpt: str | None = None
-    """For the first few that were dropped for each reason, the start of the text."""
 
 
 class Tally(msgspec.Struct):

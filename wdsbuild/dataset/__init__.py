@@ -5,6 +5,7 @@ ledger.py    the accounts in it
 opened.py    a finished dataset, checked and ready to be read
 card.py      README.md
 lists.py     the lists of shards that other trainers read, and `wdsbuild index`
+run.py       where run.json says that the inputs lay
 claim.py     build.json: which build a folder belongs to
 output.py    the output folder, which a build opens and commits to (with lock.py and staging.py)
 """

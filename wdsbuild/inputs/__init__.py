@@ -15,5 +15,6 @@ cut.py      takes a file through unwrap/ and formats/, and gathers the fragments
 chunks.py   Chunk, and the fragments (runs of undecoded records of one file) that it holds
 picking.py  Picker, which takes from a record what is to be encoded
 read.py     Parser: the one loop from chunks to documents
+places.py   reads records again by their places
 limits.py   stops reading at --limit
 """

@@ -1,6 +1,5 @@
 """The one loop that turns chunks into documents, with every record accounted for."""
 
-from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +7,7 @@ from functools import cached_property
 import msgspec
 
 from wdsbuild.documents import (
-    EXAMPLES,
+    BAD_RECORD,
     MAX_PROBLEMS,
     Document,
     Origin,
@@ -19,7 +18,6 @@ from wdsbuild.documents import (
     Skipped,
     Step,
     Tally,
-    excerpt_of,
 )
 from wdsbuild.errors import BadData, InputError
 from wdsbuild.inputs.chunks import Chunk, Fragment, Notice, PassedOver, Problem, sentence
@@ -29,8 +27,6 @@ from wdsbuild.inputs.formats.records import Unclean, all_texts, records, scrub, 
 from wdsbuild.inputs.needed import FieldWatch
 from wdsbuild.inputs.picking import Picker, as_fields, field, is_null, text_key_of, with_any_fields, with_fields
 from wdsbuild.options.fields import Reading
-
-_BAD = "bad_record"
 
 
 @dataclass(frozen=True)
@@ -105,7 +101,7 @@ class Parser:
             return
         id_key = self.reading.id_key
         watch = FieldWatch(self.needed_fields)
-        skips: Counter[str] = Counter()
+        bad_records = 0
         for place, record in records(fragment, text_key) if texts is None else enumerate(texts):
             if id_key:
                 parsed.ids.append(_id_of(record, id_key))
@@ -123,17 +119,15 @@ class Parser:
                         parsed.ids[-1] = _id_of(document.record, id_key) or parsed.ids[-1]
                 content = document.content if document else self.picker(record)
             except Skip as skip:
-                skips[skip.reason] += 1
-                excerpt = _excerpt(document) if document and skips[skip.reason] <= EXAMPLES else None
-                parsed.skipped.append(Skipped(parsed.count, skip.reason, skip.detail, excerpt=excerpt))
+                parsed.skipped.append(Skipped(parsed.count, skip.reason, skip.detail))
             except (BadData, RecursionError) as error:
                 fault = error if isinstance(error, BadData) else too_deep()
-                skips[_BAD] += 1
-                problem = sentence(fragment.place(place), fault) if skips[_BAD] <= MAX_PROBLEMS else None
+                bad_records += 1
+                problem = sentence(fragment.place(place), fault) if bad_records <= MAX_PROBLEMS else None
                 if self.reading.on_error != "skip":
                     advice = "To go on past bad records, pass --on-error skip."
                     raise InputError(f"{problem} {advice}{fault.appendix}") from None
-                parsed.skipped.append(Skipped(parsed.count, _BAD, str(fault), problem))
+                parsed.skipped.append(Skipped(parsed.count, BAD_RECORD, str(fault), problem))
             else:
                 if surrogates:
                     parsed.surrogates[parsed.count] = surrogates
@@ -152,13 +146,6 @@ class Parser:
         # Where only the text is used, surrogates in the other fields do not count.
         is_text_only = text_key_of(self.full_picker) is not None
         return scrub(self.picker(record.record) if is_text_only else record.record)
-
-
-def _excerpt(document: Document) -> str | None:
-    try:
-        return excerpt_of(document.content)
-    except (Skip, BadData, RecursionError):
-        return None
 
 
 def _id_of(record: object, key: str) -> str | None:

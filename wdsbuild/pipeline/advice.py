@@ -86,14 +86,17 @@ def on_reading(counts: Counts) -> Iterator[str]:
             "stand for is lost. Choose a tokenizer that covers this corpus."
         )
     if (contaminated := tally.skipped.get(CONTAMINATED, 0)) > _NOTABLE_LOSS * tally.read:
-        for words, count in tally.top_matches(1).items():
+        for item, count in tally.top_matches(1).items():
             yield (
-                f"--decontaminate dropped {contaminated:,} of {tally.read:,} documents, {count:,} for {words!r}. "
+                f"--decontaminate dropped {contaminated:,} of {tally.read:,} documents, {count:,} for {item}. "
                 "If that is boilerplate, take it out of the benchmark, or raise --ngram."
             )
     if tally.problems and counts.documents:
         bad = f"{tally.skipped.get('bad_record', 0):,} bad records and {tally.bad_files:,} bad files"
-        yield f"Went on past {bad}. The manifest lists them. The first: {tally.problems[0]}"
+        yield (
+            f"Went on past {bad}. The manifest lists them, without their data, which a run without --on-error skip "
+            f"shows. The first: {tally.problems[0]}"
+        )
 
 
 def on_plan(accounts: Accounts) -> Iterator[str]:
