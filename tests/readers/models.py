@@ -1,4 +1,4 @@
-"""A tiny model, and its loss on examples one by one."""
+"""Tiny models, and their loss on examples one by one."""
 
 import torch
 
@@ -17,9 +17,18 @@ def tiny_model(vocab_size=257):
     return transformers.LlamaForCausalLM(config)
 
 
-def loss_one_by_one(examples):
+def tiny_alibi_model():
+    """BLOOM has no position embeddings, so nothing but an attention mask could tell it where an example starts."""
+    import transformers
+
+    torch.manual_seed(0)
+    config = transformers.BloomConfig(vocab_size=257, hidden_size=16, n_layer=2, n_head=2, initializer_range=0.5)
+    return transformers.BloomForCausalLM(config)
+
+
+def loss_one_by_one(examples, make_model=tiny_model):
     """The mean loss over all trained tokens. An example is its ids, and how many of the first are not trained."""
-    model = tiny_model()
+    model = make_model()
     losses = []
     for ids, untrained in examples:
         logits = model(torch.tensor([ids])).logits[0, untrained - 1 : -1]

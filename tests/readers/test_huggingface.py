@@ -41,7 +41,7 @@ def byte_tokenizer():
     return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<256>", pad_token="<256>")
 
 
-def first_losses(out, monkeypatch):
+def first_losses(out, monkeypatch, make_model=tiny_model):
     """Each trainer's loss in one step over the whole split, which fits in the default batch of eight."""
     defaults = {"use_cpu": True, "bf16": False, "max_steps": 1, "report_to": "none", "save_strategy": "no"}
     config = trl.SFTConfig
@@ -49,14 +49,14 @@ def first_losses(out, monkeypatch):
     names = {"tokenizer": byte_tokenizer()}
     losses = []
     for line in OpenDataset.at(out).manifest.loading_lines(out):
-        names["model"] = model = tiny_model()
+        names["model"] = model = make_model()
         exec(line, names)
         if line.startswith("trainer = "):
             trainer = names["trainer"]
             assert len(trainer.train_dataset) <= trainer.args.train_batch_size
             trainer.args.max_steps = 1
             losses.append(trainer.train().training_loss)
-            assert not torch.equal(model.lm_head.weight, tiny_model().lm_head.weight)
+            assert not torch.equal(model.lm_head.weight, make_model().lm_head.weight)
     return losses
 
 
