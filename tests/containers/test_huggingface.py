@@ -313,6 +313,24 @@ def test_the_lines_open_a_dataset_in_a_bucket_and_over_http(tmp_path, out, forma
             assert load(url).to_dict() == table(out).to_pydict()
 
 
+def test_the_lines_give_the_new_samples_after_an_overwrite(tmp_path, out, format, bucket):
+    with http_server(tmp_path) as server:
+        for text in ("abc", "xyz"):
+            for url in (out, f"{bucket}/data"):
+                build(iter([text]), url, format=format, seq_len=4, validation_frac=0, overwrite=True)
+            for url in (out, f"{bucket}/data", f"{server.url}/out"):
+                assert load(url).to_dict() == {IDS: [[*text.encode(), EOS]]}
+
+
+@pytest.mark.parametrize("names", [["all"], ["ALL"], ["a-b", "a_b"], ["a..b"], ["a."]], ids=str)
+def test_parquet_refuses_names_that_load_dataset_does_and_arrow_takes_them(out, names):
+    options = {"subset": [f"{name}=train:1" for name in names], "validation_frac": 0}
+    with pytest.raises(wdsbuild.Error, match="or use --format arrow"):
+        build(iter(DOCUMENTS), out, format="parquet", **options)
+    build(iter(DOCUMENTS), out, format="arrow", **options)
+    assert list(datasets.load_from_disk(out)) == ["train", *names]
+
+
 @pytest.mark.parametrize("name", ["dataset_dict.json", "train/state.json", "train/train-000000.blocks"])
 def test_verify_misses_no_file_of_an_arrow_dataset(out, name):
     build(iter(DOCUMENTS), out, format="arrow")

@@ -58,6 +58,13 @@ def test_wrong_calls_are_refused_with_the_reason(options, message):
         resolve("a", "out", options)
 
 
+def test_a_sources_option_that_would_be_ignored_is_refused():
+    table = {"input": "a", "weight": 1, "template": "{text}"}
+    with pytest.raises(UsageError, match=r"table 1 .*Leave --text-key out"):
+        resolve(None, "out", {"mix": [table | {"text_key": "body"}]})
+    assert resolve(None, "out", {"mix": [table]}).sources[0].recipe.template == "{text}"
+
+
 def test_units():
     recipe = resolve(
         "a", "out", {"max_tokens": "1.5B", "max_size": "2GiB", "max_count": 1e5, "limit": ["5k", "train=7"]}

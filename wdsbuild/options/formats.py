@@ -1,6 +1,6 @@
 """What each value of --format implies, and what it cannot hold. `fields.FORMATS` names them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from wdsbuild.options.fields import Recipe
 from wdsbuild.options.parsing import Given
@@ -64,6 +64,19 @@ def mask_conflicts(recipe: Recipe) -> Iterator[str]:
             "open_lm reads no masks, and would train on prompts and padding. Use --format npy, arrow or parquet; "
             "or for plain text, pack with concat or no-wrap, without --remainder pad."
         )
+
+
+def split_name_conflicts(recipe: Recipe, splits: Iterable[str]) -> Iterator[str]:
+    """The names for which `load_dataset`, the reader of Parquet, would refuse the whole dataset."""
+    if recipe.format != "parquet":
+        return
+    remedy = "Choose another name, or use --format arrow."
+    seen: dict[str, str] = {}
+    for split in splits:
+        if split.lower() == "all" or "" in split.split("."):
+            yield f"load_dataset cannot read a split named {split!r}. {remedy}"
+        if (other := seen.setdefault(split.replace("-", "_"), split)) != split:
+            yield f"load_dataset allows no dash, so the splits {other!r} and {split!r} would have one name. {remedy}"
 
 
 def _megatron_conflicts(recipe: Recipe, given: Given) -> Iterator[str]:

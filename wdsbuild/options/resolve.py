@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass, replace
 
 from wdsbuild.errors import UsageError, listing
 from wdsbuild.options.config import with_config
-from wdsbuild.options.fields import OPTIONS, READING_OPTIONS, TRAIN, VALIDATION, Reading, Recipe, Runtime, flag_of
-from wdsbuild.options.formats import format_conflicts, implied_by_format, mask_conflicts
+from wdsbuild.options.fields import OPTIONS, TRAIN, VALIDATION, Reading, Recipe, Runtime, flag_of
+from wdsbuild.options.formats import format_conflicts, implied_by_format, mask_conflicts, split_name_conflicts
 from wdsbuild.options.kinds import shared_out
 from wdsbuild.options.parsing import Given, parse, select
 from wdsbuild.options.sources import GivenSource, given_sources, naming, validation_splits
@@ -73,11 +73,8 @@ def resolve(inputs: object, out: object, options: Mapping[str, object], complete
     runtime = select(Runtime, given)
     _refuse(_validation_conflicts(recipe, given))
     sources = list(map(_source, asked, _held_out_splits(asked, recipe), by_source))
-    warnings = []
-    for source, own in zip(sources, by_source):
-        warnings += [f"In {source.table}: {conflict}" for conflict in _recipe_conflicts(source.recipe, own)]
     splits = [split for source in sources for split in (source.split or TRAIN, source.held_out) if split]
-    settings = Settings(sources, os.fspath(out), recipe, runtime, tuple(dict.fromkeys(splits)), tuple(warnings))
+    settings = Settings(sources, os.fspath(out), recipe, runtime, tuple(dict.fromkeys(splits)))
     _refuse(_split_conflicts(settings, given))
     _refuse(_curation_conflicts(asked, given))
     return settings
@@ -161,7 +158,7 @@ def _recipe_conflicts(recipe: Recipe, given: Given) -> Iterator[str]:
     for name, active, others, why in excludes:
         for other in others:
             if active and other in used:
-                yield f"--{name} and {flag_of(other)} do not go together: {why}."
+                yield f"--{name} and {flag_of(other)} do not go together: {why}. Leave {flag_of(other)} out."
     if recipe.stores_text and pack != ("concat" if recipe.concat_text else "none"):
         yield f"--tokenizer none cannot --pack {pack}. It writes a document a sample, or --concat-text N characters."
     if recipe.concat_text and not {recipe.bos, recipe.eos} - {None, "", "none"}:
@@ -241,6 +238,7 @@ def _split_conflicts(settings: Settings, given: Given) -> Iterator[str]:
     every = [name.lower() for name in (*splits, *recipe.subset)]
     if len(set(every)) < len(every):
         yield f"Each split and subset needs a name of its own, but they are: {listing((*splits, *recipe.subset))}."
+    yield from split_name_conflicts(recipe, (*splits, *recipe.subset))
 
 
 def _held_out_splits(sources: list[GivenSource], recipe: Recipe) -> Sequence[str | None]:
@@ -251,9 +249,8 @@ def _held_out_splits(sources: list[GivenSource], recipe: Recipe) -> Sequence[str
 
 def _source(source: GivenSource, held_out: str | None, own: Given) -> SourceSettings:
     reading = select(Reading, own)
-    of_reading = source.options.keys() & READING_OPTIONS  # One of these that has no effect gets only a warning.
     with naming(source.table):
-        recipe = resolve_recipe({name: value for name, value in own.items() if name not in of_reading})
+        recipe = resolve_recipe(own)
         if source.split not in recipe.raw:
             _refuse(mask_conflicts(recipe))
     return SourceSettings(

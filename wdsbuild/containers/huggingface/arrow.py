@@ -17,7 +17,7 @@ from wdsbuild import storage
 from wdsbuild.containers.base import Shard, StoredSplit
 from wdsbuild.containers.files import HashedFile
 from wdsbuild.containers.huggingface.columns import columns_for
-from wdsbuild.containers.huggingface.container import BlockReader, FileSink, HuggingFace, shard_urls
+from wdsbuild.containers.huggingface.container import BlockReader, FileSink, HuggingFace, loading_call
 from wdsbuild.errors import BadData
 from wdsbuild.rows import offsets_of
 
@@ -76,8 +76,8 @@ class Arrow(HuggingFace):
         return files
 
     def opening_call(self, split: StoredSplit) -> str:
-        if storage.is_http(split.url):  # load_from_disk would have to list the folder.
-            return f"datasets.load_dataset('arrow', data_files={shard_urls(split)}, split='train')"
+        if not storage.is_local(split.url):  # load_from_disk cannot list over HTTP, and reuses its copy of a bucket.
+            return loading_call("arrow", split)
         return f"datasets.load_from_disk({storage.join(split.url, split.name)!r})"
 
     @contextmanager

@@ -19,6 +19,7 @@ from wdsbuild.containers.huggingface.record_types import RecordType, type_of_sam
 from wdsbuild.containers.huggingface.trainers import trainer_lines
 from wdsbuild.containers.layout import RAW, TEXT, Layout
 from wdsbuild.errors import BadData, DamagedError, first_line, redact
+from wdsbuild.fingerprints import digest
 from wdsbuild.rows import Array, Rows
 
 if TYPE_CHECKING:
@@ -167,7 +168,17 @@ class HuggingFace(Container):
             raise BadData(first_line(error)) from None
 
 
-def shard_urls(split: StoredSplit) -> str:
+def loading_call(loader: str, split: StoredSplit) -> str:
+    """A Python expression that loads a remote split's shards with the loader of this name.
+
+    `datasets` keys its downloads by their URLs, so each content gets a cache folder of its own.
+    """
+    content = digest([shard.sha256 for shard in split.shards])[:16]
+    cache = f"f'{{datasets.config.HF_DATASETS_CACHE}}/wdsbuild-{content}'"
+    return f"datasets.load_dataset({loader!r}, data_files={_shard_urls(split)}, split='train', cache_dir={cache})"
+
+
+def _shard_urls(split: StoredSplit) -> str:
     """A Python expression for the URLs of a split's shards. A glob would not work over HTTP."""
     if len(split.shards) < 2:
         return repr([split.shard_url(shard) for shard in range(len(split.shards))])

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from wdsbuild import storage
 from wdsbuild.containers.base import StoredSplit
 from wdsbuild.containers.files import HashedFile
-from wdsbuild.containers.huggingface.container import BLOCK_TOKENS, BlockReader, FileSink, HuggingFace, shard_urls
+from wdsbuild.containers.huggingface.container import BLOCK_TOKENS, BlockReader, FileSink, HuggingFace, loading_call
 from wdsbuild.containers.layout import RAW, Layout
 from wdsbuild.rows import offsets_of
 
@@ -63,7 +63,7 @@ class Parquet(HuggingFace):
 
     def opening_call(self, split: StoredSplit) -> str:
         if not storage.is_local(split.url):  # There, load_dataset reads no card.
-            return f"datasets.load_dataset('parquet', data_files={shard_urls(split)}, split='train')"
+            return loading_call("parquet", split)
         arguments = [_folder(split.url)]
         if (config := config_name(split.name, split.layout)) != DEFAULT_CONFIG:
             arguments.append(repr(config))

@@ -68,10 +68,12 @@ class Mds(Container):
         else:
             lines.append(f"# StreamingDataset cannot fetch from {url!r}. Copy that folder to {copy!r} first.")
             place = f"local={copy!r}"
-        lines.append(f"samples = StreamingDataset({place}, split={split.name!r}, batch_size=8)")
         column = column_of(split.layout)
+        if column.name == "tokens" and split.layout.length:
+            lines.append(f"# In llm-foundry, set `max_seq_len: {split.layout.length}`: it cuts longer samples.")
+        lines.append(f"samples = StreamingDataset({place}, split={split.name!r}, batch_size=8)")
         if column.name == "turns":
-            lines.append("# In llm-foundry, set `target_responses: all`, or only each last answer is trained.")
+            lines.append("# In llm-foundry's `dataset`, set `target_responses: all`, or only last answers are trained.")
         elif column.encoding == "bytes":
             lines += ["import numpy as np", "ids = np.frombuffer(samples[0]['tokens'], np.int64)"]
         return lines
