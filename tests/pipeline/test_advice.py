@@ -18,7 +18,7 @@ ANSWERS = {"template": "Q: ", "completion": "{text}"}
         ({"seq_len": None}, "--seq-len 2049", {"seq_len": 2049}),
         ({"seq_len": 64}, "--seq-len 65", {"seq_len": 65}),
         ({"pack": "none"}, "--pack concat", {"pack": "concat"}),
-        ({"pack": "best-fit"}, "--pack concat or no-wrap", {"pack": "no-wrap"}),
+        ({"pack": "best-fit"}, "concat or no-wrap", {"pack": "no-wrap"}),
         ({"remainder": "pad"}, "without --remainder pad", {"remainder": None}),
     ],
 )

@@ -33,16 +33,11 @@ def on_call(settings: Settings, planner: Planner) -> Iterator[str]:
     if planner.container.trainer_mixes:
         _refuse_to_join_sources(settings)
     if recipe.format == "open-lm":
-        _refuse_what_open_lm_misreads(recipe)
+        _refuse_what_open_lm_drops(recipe)
     yield from _on_output(settings, planner.container)
 
 
-def _refuse_what_open_lm_misreads(recipe: Recipe) -> None:
-    if recipe.has_answers or recipe.pads:
-        raise UsageError(
-            "open_lm reads no masks, and would train on prompts and padding. Use --format npy; "
-            "or for plain text, --pack concat or no-wrap without --remainder pad."
-        )
+def _refuse_what_open_lm_drops(recipe: Recipe) -> None:
     rule = "open_lm drops every sample that has fewer than its seq_len + 1 tokens"
     if recipe.pack == "none":
         raise UsageError(f"{rule}, and with --pack none their lengths differ. Pass --pack concat.")
