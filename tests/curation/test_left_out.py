@@ -115,10 +115,11 @@ def test_a_benchmark_in_which_nothing_can_be_looked_for_is_refused():
 def test_a_held_out_split_that_is_the_benchmark_stays(tmp_path):
     save(tmp_path / "test.jsonl", [QUESTION])
     save(tmp_path / "train.jsonl", ["Clean.", QUESTION + " nine"])
-    splits = {"train": "train.jsonl", "validation": "train.jsonl", "test": "test.jsonl"}
+    save(tmp_path / "other.jsonl", ["Other.", QUESTION + " ten"])
+    splits = {"train": "train.jsonl", "validation": "other.jsonl", "test": "test.jsonl"}
     build(None, "out", split=splits, decontaminate=tmp_path / "test.jsonl", tokenizer="none")
     found = [rows(tmp_path / "out", split, member="txt") for split in splits]
-    assert found == [["Clean."], ["Clean."], [QUESTION]]
+    assert found == [["Clean."], ["Other."], [QUESTION]]
 
 
 def test_filters_that_differ_only_in_a_password_are_different_builds():

@@ -149,8 +149,8 @@ def _without_filters(steps: Sequence[str]) -> list[str]:
 
 def _had_other_rules(old: Claim) -> bool:
     """Whether the same call may give other content today than it did in release 1.0."""
-    tables = [old.recipe, *(source.options | source.reading for source in old.inputs)]
-    changed = ("near_dedup", "exclude", "validation_by_source", "where", "transform", "decontaminate")
+    tables = [old.recipe, *(source.options for source in old.inputs)]
+    changed = ("near_dedup", "exclude", "validation_by_source")
     has_given_splits = any(source.split for source in old.inputs)
     return bool(old.template) or has_given_splits or any(table.get(name) for table in tables for name in changed)
 
