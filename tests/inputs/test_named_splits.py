@@ -70,6 +70,8 @@ def splits_of(names, separator=None):
         ("wiki.train.txt", "validation", "wiki.valid.txt"),
         ("news-train/test-tube.txt", "test", "news-test/train-station.txt"),
         ("train/test.txt", "test", "test/train.txt"),
+        ("trainSet.jsonl", "test", "testdata.jsonl"),
+        ("train.jsonl", "heldout", "held_out.jsonl"),
         ("train1.tar", "test", "testing1.tar"),
     ],
 )

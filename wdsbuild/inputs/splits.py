@@ -18,9 +18,13 @@ _SPLIT_OF_KEYWORD = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("validation", "valid", "dev", "val"), VALIDATION),
     **dict.fromkeys(("test", "testing", "eval", "evaluation"), TEST),
+    "holdout": "holdout",
+    "heldout": "heldout",
 }
-"""The keywords of `datasets`."""
-_ANY_KEYWORD = re.compile("train|val|dev|test")
+"""The keywords of `datasets`, and the last two."""
+_ANY_KEYWORD = re.compile("train|val|dev|test|h[oe]ld.?out")
+_JOINED = re.compile(r"(?<![a-z])(train|training|val|valid|validation|dev|test|eval)(?:set|data)(?![a-z])")
+_HELD_OUT = re.compile(r"(h[oe]ld)[ _-]out")
 _FILLER_WORDS = frozenset(("data", "dataset", "set", "split", "part", "shard", "chunk", "of"))
 _WORD = re.compile(r"[^\W\d_]+")
 _HASH = re.compile(r"(?<![a-z])[0-9a-f]{8}[0-9a-f-]*(?![a-z])")
@@ -64,6 +68,7 @@ def split_name(path: str, is_document: bool) -> SplitName | None:
 
 
 def _words(name: str) -> list[str]:
+    name = _JOINED.sub(r"\1", _HELD_OUT.sub(r"\1out", name))
     words = _WORD.findall(_HASH.sub("", name))
     return [word for word in words if word not in _FILLER_WORDS and not kinds.is_suffix(word)]
 
