@@ -25,10 +25,12 @@ from wdsbuild.options.fields import Recipe
 from wdsbuild.tokenizing.tokenizer import Tokenizer
 
 EQUAL = "equal"
-EQUAL_AND_WARNED = "equal, with a warning of what the template leaves out"
+EQUAL_AND_WARNED = "equal, with a warning that the template drops the reasoning of earlier turns"
 ADAPTED = "adapted, and the summary says how"
 ONLY_HERE = "rendered here, refused by transformers"
+STOP_ADDED = "equal, but for the stop token that is added"
 BOTH_REFUSE = "refused by both"
+LOSS_REFUSED = "refused here, where transformers leaves part of it out, or untrained"
 FAULTS = SILENT_DIFFERENCE, SILENT_LOSS, WRONG_MASK, REFUSED = (
     "different, with no word of it",
     "content lost, with no word of it",
@@ -155,6 +157,16 @@ def expected_of(theirs, record, with_mask):
         return None
 
 
+def loses_something(theirs, record, expected):
+    """Whether `expected` lacks a word of the record, or has one of an answer outside the template's tags."""
+    words = set(WORD.findall(json.dumps(record["messages"])))
+    ids = expected["input_ids"]
+    mask = expected.get("assistant_masks", [1] * len(ids))
+    trained = set(WORD.findall(theirs.decode([id for id, is_trained in zip(ids, mask) if is_trained])))
+    answers = {word for word in words if word.startswith("Yes")}
+    return bool(words - set(WORD.findall(theirs.decode(ids))) or answers - trained)
+
+
 def outcome(encoder, ours, theirs, record):
     """One of the outcomes above, and what was seen."""
     has_tags = "endgeneration" in theirs.chat_template
@@ -164,11 +176,13 @@ def outcome(encoder, ours, theirs, record):
             raise encoder
         example = encoder.picker("text")(record)
     except (BadData, Error) as error:
-        return BOTH_REFUSE if expected is None else REFUSED, str(error)
+        if expected is None:
+            return BOTH_REFUSE, str(error)
+        return LOSS_REFUSED if loses_something(theirs, record, expected) else REFUSED, str(error)
     row = encoder.encode([example]).row(0)
     trained = ours.decode(row["input_ids"][row["loss_mask"] > 0])
     said = dict.fromkeys(example.remarks, 1)
-    is_warned = bool(remarks.of_kind(said, remarks.LEFT_OUT))
+    is_warned = remarks.EARLIER_REASONING in said
     seen = f"{sorted(said)} trains {trained!r}"
     words = set(WORD.findall(json.dumps(record["messages"])))
     shown = set(WORD.findall(example.text))
@@ -189,8 +203,10 @@ def outcome(encoder, ours, theirs, record):
         return ONLY_HERE, seen
     if is_equal:
         return EQUAL_AND_WARNED if is_warned else EQUAL, seen
-    if is_warned or remarks.of_kind(said, remarks.CHANGED):
+    if remarks.of_kind(said, remarks.CHANGED):
         return ADAPTED, seen
+    if row["input_ids"][:-1].tolist() == expected["input_ids"] and row["loss_mask"][-1]:
+        return STOP_ADDED, seen
     return SILENT_DIFFERENCE, f"{example.text[-300:]!r}, not {theirs.decode(expected['input_ids'])[-300:]!r}"
 
 
@@ -217,7 +233,7 @@ def main():
         print(*(f"{kind}: {line}\n" for line in cases[kind]), sep="", end="")
     print(f"\n{len(templates)} templates, {len(RECORDS)} conversations each\n\n| outcome | cases |\n|---|--:|")
     counts = Counter({kind: len(lines) for kind, lines in cases.items()})
-    for kind in (EQUAL, EQUAL_AND_WARNED, ADAPTED, ONLY_HERE, BOTH_REFUSE, *FAULTS):
+    for kind in (EQUAL, EQUAL_AND_WARNED, STOP_ADDED, ADAPTED, ONLY_HERE, LOSS_REFUSED, BOTH_REFUSE, *FAULTS):
         print(f"| {kind} | {counts[kind]:,} |")
     return any(counts[kind] for kind in FAULTS)
 

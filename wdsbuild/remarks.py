@@ -12,34 +12,24 @@ _LONGEST_SUBJECT = 80
 
 ABSENT_FIELD = "absent field"
 CHANGED = "changed"
-IGNORED_FLAG = "ignored flag"
 LEFT_OUT = "left out"
-NOTICE = "notice"
-UNKNOWN_ROLE = "unknown role"
+MASKED = "masked"
 UNUSED_FIELD = "unused field"
 
-REASONING = "reasoning"
-EARLIER_REASONING = "the reasoning of earlier turns"
-BESIDE_A_CALL = "the text beside a tool call"
+EARLIER_REASONING = f"{LEFT_OUT}: the reasoning of earlier turns"
+MASKED_EMPTY_ANSWER = f"{MASKED}: an empty answer"
+SPECIAL_AS_TEXT = "notice: special-token strings"
+TEXT_PAIR = "notice: text pair"
 
-SPECIAL_AS_TEXT = f"{NOTICE}: special-token strings"
-TEXT_PAIR = f"{NOTICE}: text pair"
-EQUAL_SIDES = f"{NOTICE}: equal sides"
-FALSE_LABEL = f"{NOTICE}: false label"
-EMPTY_ANSWER = f"{NOTICE}: empty answer"
-MEDIA = f"{NOTICE}: media"
-
-_NOTICES = {
-    SPECIAL_AS_TEXT: "hold a special token's string, which stays text. If they mean the token, pass --allow-special.",
-    TEXT_PAIR: (
-        "are pairs of plain text. As in TRL, they get no chat template. "
-        "If a field holds a user's message, such as `prompt`, pass --field instruction=prompt to render it as one."
+_WARNINGS = {
+    EARLIER_REASONING: (
+        "lack the reasoning of earlier turns, which the chat template leaves out. To train it, pass --split-turns."
     ),
-    EQUAL_SIDES: "have the same text as chosen and as rejected, and teach nothing.",
-    EMPTY_ANSWER: "have an empty answer, which teaches a model to stop at once. To leave them out, pass --where.",
-    MEDIA: "have images, sound or video. Only their text is read.",
-    FALSE_LABEL: "have a false label, and are trained all the same. To leave them out, pass --where.",
+    SPECIAL_AS_TEXT: "hold a special token's string, which stays text. If they mean the token, pass --allow-special.",
+    TEXT_PAIR: "are pairs of plain text. As in TRL, they get no chat template.",
 }
+_FAULTS = (LEFT_OUT, "notice", "ignored flag", "unknown role")
+"""But for those in _WARNINGS, remarks of these kinds come only from stores of release 1.0. Each tells of a fault."""
 
 
 def remark(kind: str, subject: object) -> str:
@@ -58,16 +48,14 @@ def of_kind(counts: Mapping[str, int], kind: str) -> dict[str, int]:
 
 
 def warnings_on(counts: Mapping[str, int]) -> Iterator[str]:
-    for subject, count in of_kind(counts, LEFT_OUT).items():
-        remedy = "To train it, pass --split-turns." if subject == EARLIER_REASONING else "See --chat-template."
-        yield f"The chat template leaves out {subject} in {_examples(count)}. {remedy}"
-    if roles := of_kind(counts, UNKNOWN_ROLE):
-        yield f"Messages of an unknown role are rendered, but not trained as answers: {_counted(roles)}."
-    if flags := of_kind(counts, IGNORED_FLAG):
-        yield f"Some turns' flags have no effect: {_counted(flags)}."
-    for key, words in _NOTICES.items():
+    for key, words in _WARNINGS.items():
         if key in counts:
             yield f"{counts[key]:,} of the examples {words}"
+    if faults := {key: count for key, count in counts.items() if key.startswith(_FAULTS) and key not in _WARNINGS}:
+        yield (
+            f"A store holds examples that may train the wrong thing: {_counted(faults)}. "
+            "Run `wdsbuild tokenize --overwrite` on its text, which mends or refuses them."
+        )
 
 
 def notes_on(counts: Mapping[str, int]) -> Iterator[str]:
@@ -75,7 +63,7 @@ def notes_on(counts: Mapping[str, int]) -> Iterator[str]:
     if fields := of_kind(counts, UNUSED_FIELD):
         yield f"unused fields: {listing(fields, 30)}"
     titles = {
-        UNKNOWN_ROLE: "unknown roles",
+        MASKED: "masked",
         LEFT_OUT: "left out by the chat template",
         CHANGED: "changed to fit the chat template",
     }

@@ -32,7 +32,8 @@ from wdsbuild.rows import IDS, MASK, Rows
 DOCUMENTS = texts(150)
 TEMPLATE = (
     "{% for m in messages %}[{{ m.role }}]{% if m.role == 'assistant' %}"
-    "{% generation %}{{ m.content }}.{% endgeneration %}{% else %}{{ m.content }}{% endif %}|{% endfor %}"
+    "{% generation %}{{ m.content + eos_token }}{% endgeneration %}"
+    "{% else %}{{ m.content }}{% endif %}|{% endfor %}"
 )
 
 

@@ -39,7 +39,7 @@ TEMPLATES = {
     ),
     "plain text": _turns(
         "{{ 'User: ' + m.content + '\n\n' }}",
-        "Bot:«{{ ' ' + m.content + ' END' }}»{{ '\n\n' }}",
+        "Bot:«{{ ' ' + m.content + ' END' + eos_token }}»{{ '\n\n' }}",
         "{{ 'Bot:' if add_generation_prompt }}",
     ),
     "eos only last": _turns(

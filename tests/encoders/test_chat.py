@@ -50,7 +50,7 @@ def test_spans_without_tags_are_those_with_tags(picker, name, template, train_on
 @given(st.lists(st.lists(st.sampled_from(["a", " ", "\n", "<|im_end|>", "assistant", "é"])).map("".join), min_size=2))
 def test_spans_for_any_contents(picker, contents):
     for template in ("trimmed", "shouting", "thinks last", "inst"):
-        record = {"messages": chat(*contents)}
+        record = {"messages": chat("Q", "A", *contents)}
         assert picker(untagged(template))(record) == picker(tagged(template))(record)
 
 
@@ -60,8 +60,8 @@ def test_ids_and_masks_equal_those_of_transformers(picker, name, tmp_path):
     file = save(files_of(name), tmp_path) / "tokenizer.json"
     roles = {role: bare(name).vocabulary.roles[role] for role in ("bos_token", "eos_token")}
     oracle = transformers.PreTrainedTokenizerFast(tokenizer_file=str(file), **roles)
-    # Where <|im_start|> is no token, nothing tells it from other text, and only generation tags can.
-    for template in TEMPLATES if name in (SMOLLM, SPACED) else ("inst", "plain text", "eos only last", "chatml"):
+    with_markers = [template for template in TEMPLATES if template != "no closer"]  # That one gets a stop token.
+    for template in with_markers if name in (SMOLLM, SPACED) else ("inst", "plain text", "eos only last"):
         ours = picker(untagged(template), bare(name))
         for record in records(template):
             expected = oracle.apply_chat_template(
@@ -142,7 +142,7 @@ def test_roles_that_the_template_ignores_are_not_lost(picker):
     text = two_roles(WITH_TOOLS).text
     assert text.startswith("User: You can call these tools:")
     assert "User: <tool_response>\ndry\n</tool_response>" in text
-    assert two_roles({"messages": CONVERSATIONS[3]}).text == "User: Be brief.\n\n2 + 2?\n\nBot: 4 END\n\n"
+    assert two_roles({"messages": CONVERSATIONS[3]}).text == "User: Be brief.\n\n2 + 2?\n\nBot: 4 END<|im_end|>\n\n"
     with pytest.raises(BadData, match="no place for the role 'narrator'"):
         two_roles({"messages": [{"role": "narrator", "content": "x"}]})
 

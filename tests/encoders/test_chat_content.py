@@ -1,4 +1,4 @@
-"""Each part of a conversation reaches the text, or a remark says that it does not."""
+"""Each part of a conversation reaches the text, or the record is refused."""
 
 import json
 
@@ -15,9 +15,10 @@ from tests.encoders.templates import (
     untagged,
     user,
 )
-from tests.tokenizing.samples import SMOLLM, bare, files_of
+from tests.tokenizing.samples import SMOLLM, files_of
 from wdsbuild.encoders.chat import sandbox
 from wdsbuild.encoders.masks import encode_examples
+from wdsbuild.errors import BadData
 from wdsbuild.tokenizing.tokenizer import Tokenizer
 
 STOP = "<|im_end|>"
@@ -53,13 +54,81 @@ def test_calls_that_the_template_would_drop_are_made_one_by_one(picker):
     assert trained(example) == ["one" + STOP, "two" + STOP, "A" + STOP]
 
 
-def test_what_cannot_be_written_is_counted(picker):
-    example = picker(FIRST_CALL)({"messages": [user(), assistant("Q", tool_calls=[call(city="Oslo")])]})
-    assert example.remarks == {"left out: the text beside a tool call", "left out: a tool call, or part of one"}
-    cutting = picker(looping("{{ m.content[:20] }}"))
-    assert cutting({"messages": [user(), assistant("word " * 4 + "zebra")]}).remarks == {
-        "left out: text of a message from 'assistant'"
-    }
+CUTTING = looping("{{ m.content.split('</think>')[-1] }}")
+"""Like that of DeepSeek-R1's distills, it drops the reasoning of every answer."""
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [assistant(reasoning_content="T"), assistant("<think>\nT\n</think>\n\nA"), assistant("T\n</think>\n\nA")],
+)
+def test_the_last_answer_keeps_reasoning_that_the_template_would_cut_off(picker, answer):
+    whole = "<think>\nT\n</think>\n\nA" + STOP
+    record = {"messages": [user(), answer, user(), answer]}
+    example = picker(CUTTING)(record)
+    assert [text.strip() for text in trained(example)] == ["A" + STOP, whole]
+    assert "left out: the reasoning of earlier turns" in example.remarks
+    assert [trained(one) for one in picker(CUTTING, split_turns=True)(record).documents] == [[whole]] * 2
+    pair = picker(CUTTING, preference=True)({"prompt": [user()], "chosen": [answer], "rejected": "B"})
+    assert pair.chosen.text.endswith(whole)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("{{ m.reasoning_content if enable_thinking }}{{ m.content }}", "leaves out the reasoning"),
+        (
+            "{{ m.reasoning_content if not enable_thinking }}{% if m.role == 'user' %}{{ m.content }}{% else %}"
+            "{% generation %}{{ m.reasoning_content if enable_thinking }}{{ m.content }}{% endgeneration %}{% endif %}",
+            "reasoning of an answer outside its generation tags",
+        ),
+    ],
+)
+def test_reasoning_that_would_not_be_trained_is_refused(picker, body, message):
+    record = {"messages": [user(), assistant(reasoning_content="T")]}
+    with pytest.raises(BadData, match=f"{message}.*--template-var enable_thinking=true"):
+        picker(looping(body))(record)
+    assert trained(picker(looping(body), template_var={"enable_thinking": True})(record)) == ["TA" + STOP]
+
+
+def test_reasoning_that_a_closing_question_would_drop_is_refused(picker):
+    record = {"messages": [user(), assistant(reasoning="T"), user()]}
+    with pytest.raises(BadData, match="--split-turns"):
+        picker(FORGETFUL)(record)
+    [example] = picker(FORGETFUL, split_turns=True)(record).documents
+    assert trained(example) == ["<think>T</think>A" + STOP]
+
+
+@pytest.mark.parametrize("test", ["m.tool_calls", "m.content is none"])
+def test_the_text_beside_a_call_is_trained_before_the_call_in_the_templates_format(picker, test):
+    source = looping("{{ '[%s]' % m.tool_calls[0].function | tojson if " + test + " else m.content }}")
+    example = picker(source)(
+        {"messages": [user(), assistant("Wait", tool_calls=[call(a=STOP)]), result(), assistant()]}
+    )
+    assert trained(example) == ['Wait\n[{"name": "f", "arguments": {"a": "<|im_end|>"}}]' + STOP, "A" + STOP]
+    assert len(example.literals) == 1
+
+
+def test_text_that_cannot_share_the_turn_of_a_call_is_refused_unless_it_is_context(picker):
+    source = FIRST_CALL.replace("{{ m.role }}:", "{{ m.role }}{{ ' calls' if m.tool_calls }}:")
+    record = {"messages": [user(), assistant("Wait", tool_calls=[call()]), result(), assistant()]}
+    with pytest.raises(BadData, match=r"leaves out the text beside a tool call.*--chat-template"):
+        picker(source)(record)
+    assert trained(picker(source, train_on="last")(record)) == ["A" + STOP]
+    assert trained(picker()(record))[0].startswith("Wait")
+
+
+def test_a_later_system_message_that_the_template_would_drop_goes_into_the_users(picker):
+    source = looping("{{ m.content if m.role != 'system' or loop.first }}")
+    late = {"role": "system", "content": "S"}
+    assert "user:S\n\nQ" in picker(source)({"messages": [user(), assistant(), late, user(), assistant()]}).text
+
+
+def test_what_cannot_be_written_is_refused(picker):
+    with pytest.raises(BadData, match="leaves out a tool call, or part of one"):
+        picker(FIRST_CALL)({"messages": [user(), assistant("", tool_calls=[call(city="Oslo")])]})
+    with pytest.raises(BadData, match="leaves out text of a message from 'assistant'"):
+        picker(looping("{{ m.content[:20] }}"))({"messages": [user(), assistant("word " * 4 + "zebra")]})
     assert not picker(untagged("shouting"))({"messages": [user(), assistant("Grüße\n\nall")]}).remarks
 
 
@@ -112,14 +181,6 @@ def test_a_long_trace_is_not_rendered_whole_for_each_turn(picker, monkeypatch):
     )
     assert pick(record) == expected
     assert sum(rendered) < 15 * len(record["messages"])
-
-
-def test_a_template_that_does_not_suit_the_tokenizer_is_warned_of(picker):
-    assert picker().warnings == []
-    foreign, no_stop = picker(looping("{{ m.content }}").replace("im_end", "eot_id"), bare(SMOLLM)).warnings
-    assert "writes <|eot_id|>, which the tokenizer" in foreign
-    assert "No stop token is trained" in no_stop
-    assert picker(untagged("no closer"), train_on="all").warnings == []
 
 
 def test_turns_are_found_where_the_template_looks_at_how_a_message_ends(picker):

@@ -3,7 +3,8 @@
 import pytest
 
 from tests.encoders.templates import assistant, call, looping, trained, user
-from wdsbuild.errors import BadData
+from wdsbuild.documents import Skip
+from wdsbuild.errors import BadData, UsageError
 
 STOP = "<|im_end|>"
 
@@ -26,10 +27,23 @@ def test_a_flag_masks_its_turn(picker, flag):
     assert trained(picker()({"messages": messages})) == ["yes" + STOP]
 
 
-def test_a_flag_can_train_a_question_but_openais_weight_cannot(picker):
+def test_a_flag_can_train_a_question_but_a_weight_on_one_is_in_doubt(picker):
     assert trained(picker()({"messages": [user("Why", train=True), assistant()]})) == ["Why" + STOP, "A" + STOP]
-    example = picker()({"messages": [user(weight=1), assistant(weight=1)]})
-    assert (trained(example), example.remarks) == (["A" + STOP], {"ignored flag: weight 1 on a user message"})
+    record = {"messages": [user(weight=1), assistant(weight=1)]}
+    with pytest.raises(BadData, match=r"has the weight 1.*--train-on all"):
+        picker()(record)
+    assert picker(train_on="all")(record).trained is None
+    assert trained(picker()({"messages": [user(weight=0), assistant(weight=1)]})) == ["A" + STOP]
+
+
+def test_a_masked_answer_is_refused_where_it_would_be_trained(picker):
+    masked = [user(), assistant("no", weight=0), user()]
+    with pytest.raises(BadData, match="--train-on all would train it"):
+        picker(train_on="all")({"messages": [*masked, assistant()]})
+    assert picker(train_on="all")({"prompt": [user(), assistant(), user()], "completion": "A"}).trained is None
+    with pytest.raises(BadData, match="Move it into the prompt"):
+        picker(preference=True)({"prompt": masked[:1], "chosen": [*masked[1:], assistant()], "rejected": "B"})
+    assert "no" in picker(preference=True)({"prompt": masked, "chosen": "A", "rejected": "B"}).prompt.text
 
 
 @pytest.mark.parametrize(
@@ -64,14 +78,22 @@ def test_a_bad_label_needs_a_where_that_names_it(picker, label):
     assert not picker(handled=list(label))(record).remarks
 
 
-def test_unused_fields_and_unknown_roles_are_remarked(picker):
-    messages = [user(lang="en"), {"role": "asistant", "content": "x"}, user(), assistant()]
+def test_a_role_is_refused_unless_the_template_names_it(picker):
+    record = {"messages": [user(), {"role": "critic", "content": "x"}, assistant()]}
+    with pytest.raises(BadData, match=r"role 'critic'.*--chat-template that names it"):
+        picker()(record)
+    example = picker(looping("{{ '!' if m.role == 'critic' }}{{ m.content }}"))(record)
+    assert "critic:!x" in example.text
+    assert trained(example) == ["A" + STOP]
+
+
+def test_unused_fields_are_remarked(picker):
+    messages = [user(lang="en"), assistant()]
     record = {"messages": messages, "label": "math", "score": 1, "gone": None, "rejected": False}
     assert picker(handled=["score"])(record).remarks == {
         "unused field: label",
         "unused field: rejected",
         "unused field: a message's lang",
-        "unknown role: asistant",
     }
 
 
@@ -128,7 +150,8 @@ def test_a_records_variables_win_and_move_the_mask(picker):
     assert "quietly" not in loud.text
     assert loud.remarks == {"unused field: chat_template_kwargs.other"}
     assert pick.fingerprint != picker(source).fingerprint
-    assert "no variable queit" in picker(source, template_var={"queit": 1}).warnings[0]
+    with pytest.raises(UsageError, match="no variable queit"):
+        picker(source, template_var={"queit": 1})(record)
 
 
 def test_messages_that_are_written_out_badly_are_refused_and_other_json_is_text(picker):
@@ -144,11 +167,39 @@ def test_calls_with_turns_of_their_own_join_the_answer_before_them(picker):
     assert picker()({"messages": [user(), assistant("Wait"), *own]}) == picker()({"messages": [user(), joined]})
 
 
-def test_empty_answers_media_and_fields_beside_a_named_one_are_remarked(picker):
-    record = {"a": {"q": "Q", "score": 1}, "output": "", "images": ["cat.jpg"]}
-    assert picker(field={"prompt": "a.q"})(record).remarks == {
-        "notice: empty answer",
-        "notice: media",
-        "unused field: images",
-        "unused field: a.score",
-    }
+def test_fields_beside_a_named_one_are_remarked(picker):
+    record = {"a": {"q": "Q", "score": 1}, "output": "A", "images": [], "video": False}
+    remarks = picker(field={"prompt": "a.q"})(record).remarks
+    assert remarks == {"unused field: images", "unused field: video", "unused field: a.score"}
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"messages": [user(), assistant()], "Image": "cat.jpg"},
+        {"prompt": "Q", "completion": "A", "audio_path": "a.wav"},
+        {"messages": [user(images=["aGk="]), assistant()]},
+        {"messages": [user([{"type": "image", "text": ""}, {"type": "text", "text": "Q"}]), assistant()]},
+        {"messages": [user(), {"role": "tool", "content": [{"type": "image_url", "image_url": "a"}]}, assistant()]},
+    ],
+)
+def test_media_are_refused_wherever_they_are(picker, record):
+    with pytest.raises(BadData, match="If the text stands alone"):
+        picker(handled=list(record))(record)
+
+
+@pytest.mark.parametrize("empty", ["", " \n", []])
+def test_an_empty_answer_is_never_trained(picker, empty):
+    example = picker()({"messages": [user(), assistant(empty), user(), assistant()]})
+    assert trained(example) == ["A" + STOP]
+    assert "masked: an empty answer" in example.remarks
+    ending_empty = {"messages": [user(), assistant(), user(), assistant(empty)]}
+    for pick, record in (
+        (picker(), {"messages": [user(), assistant(empty)]}),
+        (picker(train_on="last"), ending_empty),
+        (picker(train_on="all"), ending_empty),
+        (picker(preference=True), {"prompt": [user()], "chosen": [assistant(empty)], "rejected": "B"}),
+    ):
+        with pytest.raises(Skip, match="empty_answer"):
+            pick(record)
+    assert picker(preference=True)({"prompt": [user()], "chosen": "A", "rejected": [assistant(empty)]}).chosen

@@ -146,6 +146,7 @@ def test_options_that_cannot_hold_are_refused(tmp_path, chat, options, message):
 
 def test_variables_are_read_as_people_type_them(tmp_path, chat):
     given = ["a=false", "b=False", "c=high", 'd="1"', "e=[1]"]
+    (tmp_path / "chat.jinja").write_text("{{ [a, b, c, d, e] }}" + TEMPLATE)
     manifest = build(iter([[user(), assistant()]]), tmp_path / "out", **chat, template_var=given, validation_frac=0)
     assert manifest["recipe"]["template_var"] == {"a": False, "b": False, "c": "high", "d": "1", "e": [1]}
 
@@ -208,13 +209,12 @@ def test_the_advice_on_labels_works_for_csv(tmp_path, chat, good):
     assert trained_in(tmp_path / "out") == ["yes" + END]
 
 
-def test_the_summary_tells_of_unused_fields_and_roles(tmp_path, chat):
-    records = [{"messages": [user(), {"role": "critic", "content": "x"}, assistant()], "score\x1b": 1}] * 2
+def test_the_summary_tells_of_unused_fields_and_masked_answers(tmp_path, chat):
+    records = [{"messages": [user(), assistant(""), assistant()], "score\x1b": 1}] * 2
     arguments = ["--chat", "--chat-template", chat["chat_template"], "--tokenizer", "bytes", "--validation-frac", 0]
     done = run("build", save(tmp_path / "in.jsonl", records), "--out", tmp_path / "out", *arguments)
     assert "note: unused fields: score" in done.stdout
-    assert "note: unknown roles: critic (2 examples)" in done.stdout
-    assert "unknown role" in done.stderr
+    assert "note: masked: an empty answer (2 examples)" in done.stdout
     assert "\x1b" not in done.stdout
     assert "fields=['labels', 'attention_mask']" in done.stdout
 
@@ -222,12 +222,6 @@ def test_the_summary_tells_of_unused_fields_and_roles(tmp_path, chat):
 def test_a_field_that_no_record_has_is_an_error(tmp_path, chat):
     with pytest.raises(InputError, match=r"has the field 'sys' that --field names \(unused: rules\)"):
         build(iter([{"prompt": "Q", "completion": "A", "rules": "S"}]), tmp_path / "out", **chat, field="system=sys")
-
-
-def test_a_template_warns_of_false_labels(tmp_path, capsys):
-    records = [{"q": "Q", "a": "A", "label": False}]
-    build(iter(records), tmp_path / "out", template="{q}", completion="{a}", validation_frac=0)
-    assert "have a false label" in capsys.readouterr().err
 
 
 def test_chat_mixes_with_text_and_templates_from_files_and_from_stores(tmp_path, chat):

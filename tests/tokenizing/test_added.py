@@ -19,6 +19,8 @@ def declaring(name, decoder, **config):
 def opened(files, folder, **options):
     if options.get("engine") == "gigatoken":
         pytest.importorskip("gigatoken")
+    if "<|end|>" in files.get(CONFIG, b"").decode():
+        files = files | {"config.json": b"{}"}  # The model's config names the former EOS.
     return Tokenizer(save(files, folder), **options)
 
 

@@ -5,15 +5,18 @@ import tokenizers
 
 from tests.tokenizing.samples import GPT2, MINILM, PYTHIA, SMOLLM, SPACED, XLMR, edited, files_of, load
 from wdsbuild.errors import Error
-from wdsbuild.tokenizing.advice import warnings_about
+from wdsbuild.tokenizing.advice import refuse_doubtful_ends, warnings_about
 from wdsbuild.tokenizing.vocabulary import Vocabulary
 
 T5, ROBERTA = "google-t5/t5-small", "FacebookAI/roberta-base"
 CONFIG = "tokenizer_config.json"
 
 
-def warnings(files, bos=None, eos=None, chat=False):
-    return warnings_about(Vocabulary("tok", files), bos, eos, chat)
+def refusal(files, bos=None, eos=None):
+    try:
+        return refuse_doubtful_ends(Vocabulary("tok", files), bos, eos)
+    except Error as error:
+        return str(error)
 
 
 @pytest.mark.parametrize(
@@ -22,7 +25,8 @@ def warnings(files, bos=None, eos=None, chat=False):
 )
 def test_usual_tokenizers_know_their_unknown_token_and_raise_no_alarm(name, unknown):
     files = files_of(name)
-    assert warnings(files) == warnings(files, chat=True) == warnings(files, "none", "none") == []
+    assert refusal(files) is refusal(files, "none", "none") is None
+    assert warnings_about(Vocabulary(name, files)) == []
     assert Vocabulary(name, files).unknown_id == unknown
     saved = tokenizers.Tokenizer.from_str(files["tokenizer.json"].decode()).to_str().encode()
     assert Vocabulary(name, files | {"tokenizer.json": saved}).unknown_id == unknown
@@ -49,33 +53,33 @@ def test_the_unknown_token_counts_only_where_text_can_become_it():
 )
 def test_files_that_disagree_on_eos(file, content):
     files = edited(SPACED, file, **content)
-    [warning] = warnings(files)
-    assert f"{CONFIG} names '</s>', but {file} names '<|im_end|>'. Using '</s>'" in warning
-    assert "--eos '<|im_end|>'" in warning
-    assert warnings(files, eos="</s>") == warnings(files, chat=True) == []
+    assert f"{CONFIG} names '</s>', but {file} names '<|im_end|>'" in refusal(files)
+    assert "--eos '<|im_end|>'" in refusal(files)
+    assert refusal(files, eos="</s>") is None
 
 
 @pytest.mark.parametrize("ids", [[4, 2], 50256, -1, None, []])
 def test_a_list_that_holds_the_eos_or_an_id_of_no_token_is_no_dispute(ids):
-    assert warnings(edited(SPACED, "config.json", eos_token_id=ids)) == []
+    assert refusal(edited(SPACED, "config.json", eos_token_id=ids)) is None
 
 
 def test_files_that_disagree_on_bos_matter_only_if_one_is_added():
-    [warning] = warnings(edited(SPACED, "config.json", bos_token_id=3))
-    assert "names '<s>'" in warning and "--bos '<|im_start|>'" in warning
-    [warning] = warnings(edited(ROBERTA, CONFIG, add_bos_token=False))
-    assert "'<s>'" in warning and "--bos none" in warning
-    assert warnings(edited(SMOLLM, "config.json", bos_token_id=0)) == []
+    assert "--bos '<|im_start|>' or --bos '<s>'" in refusal(edited(SPACED, "config.json", bos_token_id=3))
+    turned_off = edited(ROBERTA, CONFIG, add_bos_token=False)
+    assert "--bos none" in refusal(turned_off)
+    assert refusal(turned_off, bos="none") is refusal(turned_off, bos="<s>") is None
+    assert refusal(edited(SMOLLM, "config.json", bos_token_id=0)) is None
 
 
-def test_a_number_is_taken_as_text_and_the_token_with_that_id_is_named():
-    eos, bos = warnings(files_of(SPACED), bos="1", eos="2")
-    assert "For the id 2, pass --eos '</s>'" in eos and "For the id 1, pass --bos '<s>'" in bos
-    assert warnings(files_of(SPACED), bos="a", eos="²") == []
+def test_a_number_is_refused_and_the_token_with_that_id_is_named():
+    said = refusal(files_of(SPACED), bos="1", eos="2")
+    assert "For the id 2, pass --eos '</s>'" in said and "For the id 1, pass --bos '<s>'" in said
+    assert refusal(files_of(SPACED), bos="a", eos="²") is None
     with pytest.raises(Error, match=r"not a token.*For the id 50256, pass --eos '<\|endoftext\|>'"):
         load(GPT2, eos="50256")
 
 
 def test_a_token_that_does_not_get_its_declared_id():
-    [warning] = warnings(edited(SPACED, CONFIG, added_tokens_decoder={"400": {"content": "<tool>"}}), chat=True)
+    files = edited(SPACED, CONFIG, added_tokens_decoder={"400": {"content": "<tool>"}})
+    [warning] = warnings_about(Vocabulary("tok", files))
     assert "'<tool>' is 367, not 400" in warning

@@ -23,6 +23,9 @@ TextRange = tuple[int, int]
 
 Mask = npt.NDArray[np.uint8]
 
+EMPTY_ANSWER = "empty_answer"
+"""The reason for skipping a record that would teach a model to stop at once."""
+
 _NORMALIZING = ("normalizer", "piece_normalizer")
 
 

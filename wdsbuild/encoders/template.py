@@ -7,15 +7,13 @@ from collections.abc import Collection, Mapping
 import xxhash
 
 from wdsbuild.documents import Skip
-from wdsbuild.encoders.masks import Example, TextRange
+from wdsbuild.encoders.labels import LABELS, refuse_bad_label
+from wdsbuild.encoders.masks import EMPTY_ANSWER, Example, TextRange
 from wdsbuild.errors import BadData, UsageError, listing
 from wdsbuild.inputs.picking import field, fold
-from wdsbuild.remarks import FALSE_LABEL
 from wdsbuild.tokenizing.tokenizer import without_surrogates
 
 _SYSTEM_PROMPT = "system_prompt"
-_LABELS = ("label", "kto_tag")
-"""Fields that may say that a completion is a bad one."""
 
 _ParsedTemplate = list[tuple[str, str | None]]
 """Each stretch of a template's own text, with the name of the field that follows it, if one does."""
@@ -51,7 +49,8 @@ class TemplatePicker:
             raise UsageError("--template names no field of the records. Write one in braces, such as {question}.")
         self.marks = tuple(names)
         known = {fold(name) for name in (*names, *handled_fields)}
-        self._labels = [label for label in _LABELS if completion is not None and label not in known]
+        self._labels = [label for label in LABELS if label not in known]
+        self._answer_fields = [name for _, name in self._completion if name]
         used = (column for name in names for column in (name, name.partition(".")[0]))
         self.columns = (*dict.fromkeys(used), *self._labels)
         self.fingerprint = xxhash.xxh3_128_hexdigest(json.dumps([template, completion, system_prompt]).encode())
@@ -62,9 +61,22 @@ class TemplatePicker:
         text = self._append(prompt, self._completion, record, literals)
         if not text:
             raise Skip("empty")
+        if self._has_empty_answer(record):
+            raise Skip(EMPTY_ANSWER)
+        if isinstance(record, Mapping):
+            self._check_labels(record)
         trained = None if self._train_all else ((len(prompt), len(text)),)
-        is_bad = isinstance(record, Mapping) and any(fold(record.get(label)) == "false" for label in self._labels)
-        return Example(text, trained, tuple(literals), wrapped=True, remarks=frozenset([FALSE_LABEL] * is_bad))
+        return Example(text, trained, tuple(literals), wrapped=True)
+
+    def _has_empty_answer(self, record: object) -> bool:
+        """Whether the completion names fields, and they hold nothing but white space."""
+        return bool(self._answer_fields) and not any(self._value(record, name).strip() for name in self._answer_fields)
+
+    def _check_labels(self, record: Mapping[object, object]) -> None:
+        """Without a completion, a label such as 0 is taken for a text's class, and only `false` for a verdict."""
+        for key, value in record.items():
+            if fold(key) in self._labels and (self._completion or fold(value) == "false"):
+                refuse_bad_label(key, value)
 
     def _append(self, text: str, template: _ParsedTemplate, record: object, literals: list[TextRange]) -> str:
         """`text` followed by the filled-in `template`. The ranges of the record's values are added to `literals`."""

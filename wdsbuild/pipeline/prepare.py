@@ -38,6 +38,7 @@ from wdsbuild.reader import Reader
 from wdsbuild.remarks import ABSENT_FIELD, UNUSED_FIELD, of_kind
 from wdsbuild.store.opened import OpenStore
 from wdsbuild.tokenizing import advice as tokenizer_advice
+from wdsbuild.tokenizing.files import read_files
 from wdsbuild.tokenizing.probe import Starter
 from wdsbuild.tokenizing.tokenizer import Tokenizer
 
@@ -232,12 +233,12 @@ def _load_tokenizer(call: Call, progress: Progress) -> Tokenizer:
     recipe = next((own for own in recipes if not own.chat), recipes[0])
     bos = "none" if recipe.chat else recipe.bos
     eos = "none" if recipe.chat else recipe.eos
-    if call.stores and "tokenizer" not in call.named:
-        files = call.stores[0].tokenizer_files()
-        return Tokenizer.from_files(recipe.tokenizer, files, bos=bos, eos=eos, allow_special=recipe.allow_special)
-    tokenizer = Tokenizer(recipe.tokenizer, bos=bos, eos=eos, allow_special=recipe.allow_special)
-    for warning in tokenizer_advice.warnings_about(tokenizer.vocabulary, recipe.bos, recipe.eos, recipe.chat):
-        progress.warn(warning)
+    is_the_stores = call.stores and "tokenizer" not in call.named
+    files = call.stores[0].tokenizer_files() if is_the_stores else read_files(recipe.tokenizer)
+    tokenizer = Tokenizer.from_files(recipe.tokenizer, files, bos=bos, eos=eos, allow_special=recipe.allow_special)
+    if all(store.manifest.options["chat"] for store in call.stores):  # Any other store has settled BOS and EOS.
+        tokenizer_advice.refuse_doubtful_ends(tokenizer.vocabulary, bos, eos)
+    progress.warn_of(tokenizer_advice.warnings_about(tokenizer.vocabulary))
     return tokenizer
 
 

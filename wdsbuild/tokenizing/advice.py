@@ -1,19 +1,20 @@
-"""Warnings about a tokenizer that loads, but may not give the ids that the user expects."""
+"""What is wrong or odd about a tokenizer that loads."""
 
 import shlex
 
-from wdsbuild.errors import listing
+from wdsbuild.errors import UsageError, listing
 from wdsbuild.tokenizing.files import CONFIG, TOKENIZER
 from wdsbuild.tokenizing.vocabulary import Vocabulary
 
 
-def warnings_about(vocabulary: Vocabulary, bos: str | None, eos: str | None, chat: bool) -> list[str]:
-    """What a build should warn of. `bos` and `eos` are the options as given: a token, "none", or None if left out."""
-    warnings = [_renumbered(vocabulary)]
-    if not chat:  # A chat template writes its own BOS and EOS.
-        warnings.append(_disputed_eos(vocabulary) if eos is None else _looks_like_id(vocabulary, "--eos", eos))
-        warnings.append(_disputed_bos(vocabulary) if bos is None else _looks_like_id(vocabulary, "--bos", bos))
-    return [warning for warning in warnings if warning]
+def refuse_doubtful_ends(vocabulary: Vocabulary, bos: str | None, eos: str | None) -> None:
+    """Refuse a BOS or EOS that may not be the one meant. Each is as given: a token, "none", or None if left out."""
+    doubts = [
+        _disputed_eos(vocabulary) if eos is None else _looks_like_id(vocabulary, "--eos", eos),
+        _disputed_bos(vocabulary) if bos is None else _looks_like_id(vocabulary, "--bos", bos),
+    ]
+    if any(doubts):
+        raise UsageError(" ".join(filter(None, doubts)))
 
 
 def advice_for_id(vocabulary: Vocabulary, flag: str, given: str) -> str | None:
@@ -26,7 +27,7 @@ def advice_for_id(vocabulary: Vocabulary, flag: str, given: str) -> str | None:
 
 
 def _looks_like_id(vocabulary: Vocabulary, flag: str, given: str) -> str | None:
-    """A warning if the token `given` is a number that the user probably meant as an id."""
+    """What to say if the token `given` is a number that the user probably meant as an id."""
     advice = advice_for_id(vocabulary, flag, given)
     if advice is None or given in vocabulary.special:
         return None
@@ -46,14 +47,14 @@ def _disputed_bos(vocabulary: Vocabulary) -> str | None:
     if vocabulary.config.get("add_bos_token") is False:
         return (
             f"The files of the tokenizer {vocabulary.name} disagree on BOS: {TOKENIZER} puts {used!r} before a text, "
-            f"but {CONFIG} turns add_bos_token off. Using {used!r}. "
+            f"but {CONFIG} turns add_bos_token off. "
             f"Pass --bos none to leave it out, or --bos {shlex.quote(used)} to confirm it."
         )
     return _disputed(vocabulary, "bos", used)
 
 
 def _disputed(vocabulary: Vocabulary, role: str, used: str) -> str | None:
-    """A warning if some file gives `role` to other tokens than the one that is `used`."""
+    """What to say if some file gives `role` to other tokens than the one that is `used`."""
     named = vocabulary.named_as(role)
     agreeing = [file for file, tokens in named.items() if used in tokens] or [TOKENIZER]
     others = {file: tokens[0] for file, tokens in named.items() if used not in tokens and tokens[0] in vocabulary.ids}
@@ -61,13 +62,14 @@ def _disputed(vocabulary: Vocabulary, role: str, used: str) -> str | None:
         return None
     claims = " and ".join(f"{file} names {token!r}" for file, token in others.items())
     flags = " or ".join(f"--{role} {shlex.quote(token)}" for token in dict.fromkeys([*others.values(), used]))
+    hint = " Plain text ends with the end of a text, not that of a chat turn." if role == "eos" else ""
     return (
         f"The files of the tokenizer {vocabulary.name} disagree on {role.upper()}: {agreeing[0]} names {used!r}, "
-        f"but {claims}. Using {used!r}. To choose, pass {flags}."
+        f"but {claims}. To choose, pass {flags}.{hint}"
     )
 
 
-def _renumbered(vocabulary: Vocabulary) -> str | None:
+def warnings_about(vocabulary: Vocabulary) -> list[str]:
     """A warning if some added tokens got other ids than the configs declare."""
     moved = [
         f"{token.content!r} is {vocabulary.ids[token.content]}, not {token.id}"
@@ -75,8 +77,8 @@ def _renumbered(vocabulary: Vocabulary) -> str | None:
         if vocabulary.ids.get(token.content, token.id) != token.id
     ]
     if not moved:
-        return None
-    return (
+        return []
+    return [
         f"The configs of the tokenizer {vocabulary.name} declare ids that do not fit its {TOKENIZER}. "
         f"As in transformers, {listing(moved, 3)}. Check that the files belong to one model."
-    )
+    ]

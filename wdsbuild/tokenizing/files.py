@@ -34,7 +34,9 @@ _CHOICES = "--tokenizer takes a hub name, a folder, a tokenizer.json, or `bytes`
 
 
 def read_files(name: str) -> dict[str, bytes]:
-    """The files that define the tokenizer `name`, by base name. tokenizer.json is always among them."""
+    """The files that define the tokenizer `name`, by base name. tokenizer.json is among them, but `bytes` has none."""
+    if name == "bytes":
+        return {}
     url = storage.absolute(name)
     local = storage.is_local(url)
     if local and not os.path.exists(url):

@@ -12,7 +12,7 @@ import numpy.typing as npt
 from wdsbuild.errors import Error, UsageError, listing
 from wdsbuild.long_text import Text
 from wdsbuild.tokenizing import engines, excerpts
-from wdsbuild.tokenizing.advice import advice_for_id
+from wdsbuild.tokenizing.advice import advice_for_id, refuse_doubtful_ends
 from wdsbuild.tokenizing.engines import Engine, Ids
 from wdsbuild.tokenizing.files import read_files
 from wdsbuild.tokenizing.probe import Starter, Unfit, checked_gigatoken, joins
@@ -41,7 +41,7 @@ class Tokenizer:
     Args:
         name: a hub name (`NAME` or `NAME@REVISION`), a folder, a tokenizer.json, or the built-in "bytes".
         bos: the token before each document, "none" for no token, or None for the tokenizer's own choice.
-        eos: the token after each document, likewise.
+        eos: the token after each document, likewise. Either is required if the tokenizer's files disagree on it.
         allow_special: whether special-token strings in a text become those tokens. Otherwise they are plain text.
         engine: the library that encodes: "auto", "tokenizers" or "gigatoken".
 
@@ -74,12 +74,16 @@ class Tokenizer:
     ) -> None:
         if not isinstance(name, str | os.PathLike) or not os.fspath(name):
             raise UsageError(f"A tokenizer is named by a hub name, a path or 'bytes', not by {name!r:.80}.")
-        files = {} if name == "bytes" else read_files(os.fspath(name))
+        files = read_files(os.fspath(name))
         self._set_up(os.fspath(name), files, bos=bos, eos=eos, allow_special=allow_special, engine=engine)
+        refuse_doubtful_ends(self.vocabulary, bos, eos)
 
     @classmethod
     def from_files(cls, name: str, files: dict[str, bytes], **options: Unpack[_TokenizerKeywords]) -> Self:
-        """A tokenizer of files that have been read already, given by base name."""
+        """A tokenizer of files that have been read already, given by base name.
+
+        It takes a doubtful BOS or EOS, which a store may have been made with.
+        """
         tokenizer = cls.__new__(cls)
         cls._set_up(tokenizer, name, files, **options)
         return tokenizer

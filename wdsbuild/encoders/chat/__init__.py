@@ -13,7 +13,8 @@ adapting.py       rewrites what a template has no place for, such as tools or a 
 template.py       loads a chat template, and renders it
 sandbox.py        Jinja's sandbox, as `transformers` sets it up
 anchors.py        where each part of a conversation lies in its rendering
-omissions.py      which parts the rendering lacks
+omissions.py      refuses a conversation if the rendering lacks a part of it
 turns.py          where the assistant's turns lie
-advice.py         warnings about a template that does not suit the tokenizer or the options
+stops.py          the token that ends each answer
+advice.py         what is wrong with a template that does not suit the tokenizer or the options
 """

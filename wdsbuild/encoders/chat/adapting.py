@@ -8,19 +8,26 @@ import contextlib
 import json
 from functools import cached_property
 
-from wdsbuild.encoders.chat.anchors import END_OF_REASONING
 from wdsbuild.encoders.chat.conversations import Conversation
-from wdsbuild.encoders.chat.messages import REASONING_KEYS, WEIGHT, JsonObject, Message
+from wdsbuild.encoders.chat.messages import (
+    END_OF_REASONING,
+    KEEPS_REASONING,
+    REASONING_KEYS,
+    WEIGHT,
+    JsonObject,
+    Message,
+)
+from wdsbuild.encoders.chat.omissions import BESIDE_A_CALL, left_out
 from wdsbuild.encoders.chat.template import MARK, ChatTemplate
 from wdsbuild.errors import BadData
-from wdsbuild.remarks import BESIDE_A_CALL, CHANGED, LEFT_OUT, UNKNOWN_ROLE, remark
+from wdsbuild.remarks import CHANGED, remark
 
 _USER = {"role": "user", "content": "Question"}
 _ASSISTANT = {"role": "assistant", "content": "Answer"}
+_REASONED = _ASSISTANT | {REASONING_KEYS[0]: MARK}
 _ARGUMENTS = {"key": MARK}
 _ROLES = ("user", "assistant", "system", "tool")
 _SYNONYMS = {"developer": "system", "ipython": "tool"}
-_MOST_ROLES = 1000
 
 
 class Adapter:
@@ -35,6 +42,8 @@ class Adapter:
         messages = conversation.messages
         if not all(len(message) == 2 and message["role"] in ("user", "assistant", "system") for message in messages):
             messages = self._turns(messages, remarks)
+        if _has_trained_reasoning(messages[-1]) and self._cuts_reasoning:
+            messages = [*messages[:-1], _keeping_reasoning(messages[-1], remarks)]
         tools = conversation.tools
         if tools and not self._shows_bare_tools and self._shows_wrapped_tools:
             tools = [tool if "function" in tool else {"type": "function", "function": tool} for tool in tools]
@@ -49,6 +58,9 @@ class Adapter:
         if not self.shows_system and any(message["role"] == "system" for message in messages):
             messages = _without_system(messages)
             remarks.add(remark(CHANGED, "the system message put in the user's"))
+        elif any(message["role"] == "system" for message in messages[1:]) and not self._shows_later_system:
+            messages = [messages[0], *_without_system(messages[1:])]
+            remarks.add(remark(CHANGED, "a later system message put in the user's"))
         return Conversation(messages, tools, conversation.variables)
 
     def _turns(self, given: list[Message], remarks: set[str]) -> list[Message]:
@@ -79,19 +91,19 @@ class Adapter:
         role = message["role"]
         if role in _ROLES:
             return message
-        if self._shows_role(role):
-            if role not in _SYNONYMS:
-                remarks.add(remark(UNKNOWN_ROLE, role))
+        # Many templates print any role, and so a mistyped one too. A role of their own is one that they name.
+        if (role in _SYNONYMS or role in self._template.keys) and self._shows_role(role):
             return message
         if role not in _SYNONYMS:
-            raise BadData(f"the chat template has no place for the role {role!r:.80}. Rename that role")
+            raise BadData(
+                f"the chat template has no place for the role {role!r:.80}. Rename it {', '.join(_ROLES[:-1])} or "
+                f"{_ROLES[-1]} with --transform, or pass a --chat-template that names it"
+            )
         remarks.add(remark(CHANGED, f"the role {role} renamed {_SYNONYMS[role]}"))
         return message | {"role": _SYNONYMS[role]}
 
     def _shows_role(self, role: str) -> bool:
         if role not in self._shown_roles:
-            if len(self._shown_roles) == _MOST_ROLES:
-                self._shown_roles.clear()
             message = {"role": role, "content": MARK}
             probes = ([message, _USER, _ASSISTANT], [_USER, message, _ASSISTANT], [_USER, message])
             self._shown_roles[role] = any(MARK in self._template.attempt(Conversation(probe)) for probe in probes)
@@ -112,17 +124,46 @@ class Adapter:
             if calls != message["tool_calls"]:
                 remarks.add(remark(CHANGED, f"arguments passed as {'an object' if dict in forms else 'JSON text'}"))
         empty = next(iter(forms.values()))
-        if empty is None and message["content"]:  # It would print the text in place of the calls.
-            remarks.add(remark(LEFT_OUT, BESIDE_A_CALL))
+        if message["content"] and message.get(WEIGHT) != 0 and not self._shows_text_beside_a_call:
+            rest = {key: value for key, value in message.items() if key != "tool_calls"}
+            remarks.add(remark(CHANGED, "a call written after the text beside it"))
+            return rest | {"content": f"{_before_calls(message['content'])}\n{self._printed_calls(calls, empty)}"}
+        if empty is None:  # It would print a masked answer's text in place of its calls.
             return message | {"content": None, "tool_calls": calls}
         return message | {"content": message["content"] or empty, "tool_calls": calls}
+
+    def _printed_calls(self, calls: list[JsonObject], empty: str | None) -> str:
+        """The calls in the template's own format, without what it prints round any answer."""
+        tools = [probe_tool("lookup")]
+        plain = self._template.attempt(Conversation([_USER, _ASSISTANT | {"content": MARK}], tools))
+        before, _, after = plain.partition(MARK)
+        calling = {"role": "assistant", "content": empty, "tool_calls": calls}
+        text = self._template.render(Conversation([_USER, calling], tools))
+        if not (plain and text.startswith(before)):  # A call has a header of its own, so no text can share its turn.
+            raise left_out(self._template, BESIDE_A_CALL)
+        return text.removeprefix(before).removesuffix(after)
+
+    @cached_property
+    def _shows_text_beside_a_call(self) -> bool:
+        form, empty = next(iter(self._call_forms.items()))
+        probe = Conversation([_USER, _calling(form, MARK, arguments={"key": "value"})], [probe_tool("lookup")])
+        return empty is not None and MARK in self._template.attempt(probe)
 
     @cached_property
     def _takes_only_inline_reasoning(self) -> bool:
         """Whether the template knows no field for reasoning, and keeps it where it starts an answer."""
+        return self._shows_inline_reasoning(_with_inline_reasoning(_REASONED, set()))
+
+    @cached_property
+    def _cuts_reasoning(self) -> bool:
+        """Whether it knows no field for reasoning, and cuts it even off the last answer, as DeepSeek-R1's does."""
+        if self._takes_only_inline_reasoning:
+            return False
+        return self._shows_inline_reasoning(_keeping_reasoning(_REASONED, set()))
+
+    def _shows_inline_reasoning(self, answer: Message) -> bool:
         if self._template.keys & set(REASONING_KEYS):
             return False
-        answer = _with_inline_reasoning(_ASSISTANT | {REASONING_KEYS[0]: MARK}, set())
         text = self._template.attempt(Conversation([_USER, answer]))
         return MARK in text and text.count(END_OF_REASONING) == 1
 
@@ -135,6 +176,11 @@ class Adapter:
     @cached_property
     def shows_system(self) -> bool:
         return MARK in self._template.attempt(Conversation([{"role": "system", "content": MARK}, _USER, _ASSISTANT]))
+
+    @cached_property
+    def _shows_later_system(self) -> bool:
+        probe = [_USER, _ASSISTANT, {"role": "system", "content": MARK}, _USER, _ASSISTANT]
+        return MARK in self._template.attempt(Conversation(probe))
 
     @cached_property
     def _shows_wrapped_tools(self) -> bool:
@@ -198,6 +244,24 @@ def _with_inline_reasoning(message: Message, remarks: set[str]) -> Message:
         return rest
     remarks.add(remark(CHANGED, "reasoning written as text"))
     return rest | {"content": f"<think>\n{reasoning}\n{END_OF_REASONING}\n\n{message['content']}"}
+
+
+def _has_trained_reasoning(message: Message) -> bool:
+    """Whether it is an answer without calls, not masked, with reasoning in a field or in its content."""
+    if message["role"] != "assistant" or "tool_calls" in message or message.get(WEIGHT) == 0:
+        return False
+    reasoning = message["content"].rpartition(END_OF_REASONING)[0].strip().removeprefix("<think>")
+    return bool(message.get(REASONING_KEYS[0]) or reasoning)
+
+
+def _keeping_reasoning(message: Message, remarks: set[str]) -> Message:
+    """The answer with its reasoning in its content, marked so that the template does not cut that off."""
+    if message.get(REASONING_KEYS[0]):
+        message = _with_inline_reasoning(message, remarks)
+    remarks.add(remark(CHANGED, "the last answer's reasoning kept"))
+    # A model whose prompt ends with <think> does not write that itself, so its recorded answers may lack it.
+    opener = "" if "<think>" in message["content"] else "<think>\n"
+    return message | {"content": opener + message["content"], KEEPS_REASONING: True}
 
 
 def _before_calls(content: str) -> str:

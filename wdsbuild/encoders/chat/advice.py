@@ -1,39 +1,46 @@
-"""Warnings about a chat template that renders, but may not train what the user expects."""
+"""What is wrong or odd about a chat template that renders, given the tokenizer and the options."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Sequence
 
 from wdsbuild.encoders.chat.conversations import Conversation
-from wdsbuild.encoders.chat.renderer import Renderer
-from wdsbuild.encoders.chat.template import MARK
+from wdsbuild.encoders.chat.template import MARK, ChatTemplate
 from wdsbuild.errors import listing
+from wdsbuild.tokenizing.files import CHAT_TEMPLATE
 from wdsbuild.tokenizing.vocabulary import Vocabulary
 
 _MARKER = re.compile(r"<[^<>\s]*[|\uff5c_][^<>\s]*>|</?s>|<[be]os>")
-_EXCHANGE = Conversation([{"role": "user", "content": MARK[:8]}, {"role": "assistant", "content": "Answer"}])
+_EXCHANGE = Conversation([{"role": "user", "content": MARK}, {"role": "assistant", "content": "Answer"}])
 
 
-def warnings_about(renderer: Renderer, vocabulary: Vocabulary, variables: Collection[str]) -> Iterator[str]:
-    """`variables` are the names that --template-var sets."""
-    template = renderer.setup(_EXCHANGE).template
-    _, _, after_question = template.attempt(_EXCHANGE).partition(MARK[:8])
-    markers = dict.fromkeys(_MARKER.findall(after_question))
-    if foreign := [marker for marker in markers if marker not in vocabulary.ids]:
-        yield (
-            f"The chat template writes {listing(foreign)}, which the tokenizer {vocabulary.name} has no token for "
-            "and spells out as text. Check that the template and the tokenizer belong to one model."
-        )
-    if unused := [name for name in variables if name not in template.used_variables]:
-        yield f"The chat template has no variable {listing(unused)}, which --template-var sets."
+def warnings_about(template: ChatTemplate, vocabulary: Vocabulary) -> list[str]:
+    """For a tokenizer's own template. Zephyr's, for one, has markers that its model learned as text."""
+    lacking = _lacking_markers(template, vocabulary)
+    return [f"{lacking} They are spelled out as text, as in transformers."] if lacking else []
 
 
-def warnings_about_stops(renderer: Renderer) -> Iterator[str]:
-    setup = renderer.setup(_EXCHANGE)
-    text = setup.template.attempt(_EXCHANGE)
-    trained = "".join(text[start:stop] for start, stop in setup.finder.ranges(_EXCHANGE, text, [1] if text else []))
-    _, _, ending = trained.rpartition("Answer")
-    if text and not any(token in ending for token in renderer.tokens if token.strip()):
-        yield (
-            "No stop token is trained, since the chat template ends an answer with none of the tokenizer's. "
-            "A model may not learn to stop. Use a --chat-template that ends each answer with one."
-        )
+def fault_of_markers(template: ChatTemplate, vocabulary: Vocabulary) -> str | None:
+    """For a template that --chat-template names: why it seems to be another tokenizer's, if it does."""
+    lacking = _lacking_markers(template, vocabulary)
+    return lacking and (
+        f"{lacking} Pass the --tokenizer that the template was written for, or add those tokens. To train them as "
+        f"text, save the template as {CHAT_TEMPLATE} in the tokenizer's folder, and leave --chat-template out."
+    )
+
+
+def fault_of_variables(templates: Sequence[ChatTemplate], given: Collection[str]) -> str | None:
+    """Which of the names that --template-var sets would have no effect, if any."""
+    used = {name for template in templates for name in template.used_variables}
+    unused = [name for name in given if name not in used]
+    if not unused:
+        return None
+    return f"The chat template has no variable {listing(unused)}. Mend the name in --template-var, or leave it out."
+
+
+def _lacking_markers(template: ChatTemplate, vocabulary: Vocabulary) -> str | None:
+    """A sentence that names the template's markers that are no tokens. The tokenizer `bytes` spells out any marker."""
+    _, _, after_question = template.attempt(_EXCHANGE).partition(MARK)
+    lacking = [marker for marker in dict.fromkeys(_MARKER.findall(after_question)) if marker not in vocabulary.ids]
+    if not (lacking and vocabulary.files):
+        return None
+    return f"The chat template writes {listing(lacking)}, which the tokenizer {vocabulary.name} has no token for."

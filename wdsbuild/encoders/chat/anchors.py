@@ -13,10 +13,8 @@ from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 from wdsbuild.encoders.chat.conversations import Conversation
-from wdsbuild.encoders.chat.messages import REASONING_KEYS, Message, Parts
+from wdsbuild.encoders.chat.messages import END_OF_REASONING, REASONING_KEYS, Message, Parts
 from wdsbuild.encoders.chat.template import MARK, ChatTemplate
-
-END_OF_REASONING = "</think>"
 
 _ANCHOR = re.compile(rf"{MARK}5(\d{{7}})")
 _ANCHOR_LENGTH = len(MARK) + 8

@@ -84,7 +84,7 @@ def messages_of(turns: list[object], fields: Fields) -> list[Message]:
     """Calls that have turns of their own join the answer before them."""
     messages: list[Message] = []
     for turn in turns:
-        message = message_of(turn, fields.map.message_keys, fields.remarks)
+        message = message_of(turn, fields.map.message_keys, fields.map.train_on)
         if "tool_calls" in message and is_call(turn) and messages and _goes_on(messages[-1], message):
             messages[-1]["tool_calls"] = [*messages[-1].get("tool_calls", ()), *message["tool_calls"]]
         else:
@@ -145,13 +145,11 @@ def turns_in(value: object) -> list[object] | None:
     return value if isinstance(value, list) else None
 
 
-def has_empty_answer(messages: list[Message]) -> bool:
-    """Whether an answer that is trained holds nothing at all."""
-    for message in messages:
-        is_empty = not (message["content"] or message.get("tool_calls") or message.get(REASONING_KEYS[0]))
-        if is_empty and message["role"] == "assistant" and message.get(WEIGHT, 1):
-            return True
-    return False
+def is_empty_answer(message: Message) -> bool:
+    """Whether it is an answer that is not masked, and holds nothing but white space."""
+    if message["role"] != "assistant" or message["content"].strip():
+        return False
+    return bool(message.get(WEIGHT, 1)) and not (message.get("tool_calls") or message.get(REASONING_KEYS[0]))
 
 
 def is_whole(answer: list[Message]) -> bool:

@@ -5,19 +5,18 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 
+from wdsbuild.encoders.chat.messages import has_media
+from wdsbuild.encoders.labels import LABELS, in_where, refuse_bad_label
 from wdsbuild.errors import BadData, listing
 from wdsbuild.inputs.picking import child, field, fold, is_null
 from wdsbuild.options.layouts import LAYOUT_FIELDS, meaning_of
-from wdsbuild.remarks import ABSENT_FIELD, MEDIA, UNUSED_FIELD, remark
+from wdsbuild.remarks import ABSENT_FIELD, UNUSED_FIELD, remark
 
 LAYOUTS = (
     "--chat reads messages, conversations, prompt and completion, instruction and output, or question and response. "
     "For other fields, pass --field NAME=KEY, as in --field prompt=query, or reshape the records with --transform"
 )
 
-_MEDIA = ("image", "images", "video", "videos", "audio", "audios")
-_LABEL = re.compile(r"labels?|kto_(tag|label)|(is_)?(good|desirable)|thumbs_up")
-_BAD_LABELS = {"false", "0", "0.0", "-1", "-1.0", "no", "bad", "rejected", "undesirable"}
 _WORSE_SIDE = re.compile(
     r"(.*_)?(rejected|reject|non_preferred|dispreferred)"
     r"(_(response|answer|output|completion|messages?|text|conversations?))?"
@@ -27,10 +26,11 @@ _WORSE_SIDE = re.compile(
 class FieldMap:
     """Where records have their fields: under the usual names, or where --field says.
 
-    `handled` are the paths that other options use, such as --where.
+    `handled` are the paths that other options use, such as --where. A turn's flags must agree with `train_on`.
     """
 
-    def __init__(self, moved: Mapping[str, str], handled: Collection[str]) -> None:
+    def __init__(self, moved: Mapping[str, str], handled: Collection[str], train_on: str) -> None:
+        self.train_on = train_on
         self.spelled = set(moved)
         """The names as --field gave them."""
         self.moved = {meaning_of(name): path for name, path in moved.items()}
@@ -117,18 +117,17 @@ class Fields:
                 )
 
     def close(self) -> None:
-        """Remark on the fields that were not taken. Refuse one that labels the answer as bad."""
-        for name, key in self._unused():
-            value = self._record[key]
-            if _is_label(name) and _says_bad(value):
-                example = key if str(key).isidentifier() else f"_[{key!r}]"
+        """Remark on the fields that were not taken. Refuse one that holds media, or labels the answer as bad."""
+        for name, key in self._keys.items():
+            if name not in self._used and has_media(name, self._record[key]):
                 raise BadData(
-                    f"the record's {key} is {value!r:.40}, so its answer may be a bad one. Say which records to "
-                    f"train on: --where '{example} == true' for the good ones, or --where '{example} is defined'"
+                    f"the record has {key!r:.80}, but only its text would be trained. To leave such records out, pass "
+                    f"--where 'not {in_where(key)}'. If the text stands alone, remove that field with --transform"
                 )
+        for name, key in self._unused():
+            if name in LABELS:
+                refuse_bad_label(key, self._record[key])
             self.remarks.add(_unused_remark(key))
-            if name in _MEDIA and value:
-                self.remarks.add(MEDIA)
         for path in self.map.moved.values():
             parent, _, _ = path.rpartition(".")
             with suppress(KeyError):
@@ -149,15 +148,8 @@ class Fields:
                 yield name, key
 
 
-def _says_bad(label: object) -> bool:
-    if isinstance(label, list):  # A label for each step of an answer.
-        return any(step is False for step in label)
-    return fold(label) in _BAD_LABELS
-
-
 # Records mostly have the same keys, so what is worked out from a key is kept.
 _folded = lru_cache(1024)(fold)
-_is_label = lru_cache(1024)(_LABEL.fullmatch)
 _is_worse_side = lru_cache(1024)(_WORSE_SIDE.fullmatch)
 
 

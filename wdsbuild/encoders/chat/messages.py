@@ -5,11 +5,11 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, Self
 
 from wdsbuild.errors import BadData, listing
 from wdsbuild.inputs.picking import Struct
-from wdsbuild.remarks import IGNORED_FLAG, remark
 
 JsonObject = dict[str, Any]
 """A message, tool call or tool. Its values are `Any` because a Jinja template may read any field, of any shape."""
@@ -18,6 +18,9 @@ Message = JsonObject
 
 WEIGHT = "weight"
 """The key under which a message says, with 1 or 0, whether it is trained. Without it, its role decides."""
+END_OF_REASONING = "</think>"
+KEEPS_REASONING = "keeps_reasoning"
+"""The key that marks a last answer from which the template is not to cut the reasoning."""
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 """Templates know an assistant's reasoning by any of these, so a message that has some has it under all."""
 
@@ -39,6 +42,8 @@ _SPAN_FLAGS = ("train_detail", "training_detail", "train_details", "training_det
 _ANY_FLAG = frozenset((*_FLAGS, _MASKED, *_SPAN_FLAGS))
 _TRUTH = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
 
+_is_media = lru_cache(1024)(re.compile(r"(input_)?(image|video|audio)s?(_(url|path|file)s?)?").fullmatch)
+
 
 class Parts(str):
     """Content that came as a list of `texts`. It is their concatenation, unless a template takes such a list."""
@@ -52,7 +57,7 @@ class Parts(str):
         return parts
 
 
-def message_of(turn: object, keys: Mapping[str, str], remarks: set[str]) -> Message:
+def message_of(turn: object, keys: Mapping[str, str], train_on: str) -> Message:
     """`keys` may say where a turn has its `role` and its `content`."""
     if type(turn) is dict and len(turn) == 2 and not keys:  # The usual turn, read quickly.
         role = turn.get("role") or turn.get("from")
@@ -79,6 +84,7 @@ def message_of(turn: object, keys: Mapping[str, str], remarks: set[str]) -> Mess
         raise BadData(f"a message from {speaker!r} has no content or value (found: {listing(message) or 'no more'})")
     calls = _as_items(parsed(calls, "a tool call")) if calls else []
 
+    _refuse_media(message, content)
     flags = _take_flags(message)
     if role == "tool" and _is_structured_result(content):
         content = json.dumps(without_struct_nulls(content), ensure_ascii=False, default=str)
@@ -88,15 +94,43 @@ def message_of(turn: object, keys: Mapping[str, str], remarks: set[str]) -> Mess
         message["tool_calls"] = [_call(call) for call in calls]
     if reasonings or any(key in message for key in REASONING_KEYS):
         message |= dict.fromkeys(REASONING_KEYS, "".join(reasonings))
-    if role != "assistant" and flags.get(WEIGHT):
-        del flags[WEIGHT]  # In OpenAI's layout, it only says which answers are trained.
-        remarks.add(remark(IGNORED_FLAG, f"weight 1 on a {role} message"))
     if len(set(flags.values())) > 1:
         raise BadData(f"a message is marked both to be trained and not ({listing(flags)}). Only whole turns can be")
     if flags:
+        _check_flags(role, flags, train_on)
         message[WEIGHT] = int(all(flags.values()))
     own = {"role": role, "content": text_of(content)}
     return own | {key: value for key, value in message.items() if key not in own}
+
+
+def has_media(name: object, value: object) -> bool:
+    """Whether a field of this name and value holds images, sound or video, or says where they are."""
+    is_filled = isinstance(value, str | bytes | list | Mapping) and value and value != "[]"  # CSV's empty list.
+    return bool(is_filled and _is_media(str(name)))
+
+
+def _refuse_media(message: JsonObject, content: object) -> None:
+    parts = content if isinstance(content, list) else []
+    kinds = (str(part.get("type")) for part in parts if isinstance(part, Mapping))
+    for name in (*filter(_is_media, kinds), *(key for key, value in message.items() if has_media(key, value))):
+        raise BadData(
+            f"a message has {name!r}, but its content must be text. If the text stands alone, "
+            "remove the rest with --transform"
+        )
+
+
+def _check_flags(role: str, flags: dict[str, bool], train_on: str) -> None:
+    """Refuse flags that --train-on contradicts, or that may not mean what they say."""
+    if role == "assistant" and train_on == "all" and not all(flags.values()):
+        raise BadData(
+            f"an answer is masked by its {listing(flags)}, but --train-on all would train it. "
+            "Leave that option out, or remove the flag with --transform"
+        )
+    if role != "assistant" and train_on == "assistant" and flags.keys() == {WEIGHT} and flags[WEIGHT]:
+        raise BadData(
+            f"a message from {role!r:.80} has the weight 1, which trains it in some layouts and not in others. Pass "
+            "--train-on all, or use --transform to remove that weight or to rename it `train`"
+        )
 
 
 def _is_structured_result(content: object) -> bool:

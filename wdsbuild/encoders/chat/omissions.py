@@ -1,22 +1,31 @@
-"""Which parts of a conversation a template has left out of its rendering."""
+"""The refusal of a conversation if a template leaves part of it out of the text, or out of its generation tags."""
 
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
-from wdsbuild.encoders.chat.anchors import END_OF_REASONING, Anchored, Kind
+from wdsbuild.encoders.chat.anchors import Anchored, Kind
 from wdsbuild.encoders.chat.conversations import Conversation
-from wdsbuild.encoders.chat.messages import WEIGHT, Message
+from wdsbuild.encoders.chat.messages import END_OF_REASONING, WEIGHT, Message, Parts
 from wdsbuild.encoders.chat.template import ChatTemplate
-from wdsbuild.remarks import BESIDE_A_CALL, EARLIER_REASONING, REASONING
+from wdsbuild.encoders.masks import TextRange
+from wdsbuild.errors import BadData
+from wdsbuild.remarks import EARLIER_REASONING
+
+BESIDE_A_CALL = "the text beside a tool call"
+_REASONING = "the reasoning of an answer"
 
 _WORD = re.compile(r"[^\W_]+")
 _ESCAPED = re.compile(r"\\[ntr]")
 
 
-def omissions(template: ChatTemplate, conversation: Conversation, text: str) -> Iterator[str]:
-    """In words, each part that `text` lacks. It is the rendering of `conversation`."""
+def check_omissions(template: ChatTemplate, conversation: Conversation, text: str, remarks: set[str]) -> None:
+    """Raise BadData if `text`, the rendering of `conversation`, lacks a part of it.
+
+    Templates drop the reasoning of earlier turns by design, so that is only added to `remarks`.
+    """
     messages = conversation.messages
     lost: set[tuple[int, Kind]] = set()
     if not is_plain(messages):
@@ -27,18 +36,62 @@ def omissions(template: ChatTemplate, conversation: Conversation, text: str) -> 
     shown = _Shown(text)
     for number, message in enumerate(messages):
         content = message["content"] or ""
-        if not shown.has(content.rpartition(END_OF_REASONING)[2] if message["role"] == "assistant" else content):
+        texts = content.texts if isinstance(content, Parts) else [content]
+        if message["role"] == "assistant" and END_OF_REASONING in content:
+            texts = [content.rpartition(END_OF_REASONING)[2]]
+        if not all(map(shown.has, texts)):
             lost.add((number, "content"))
         for call in message.get("tool_calls", ()):
             if not all(map(shown.has, _strings_in(call["function"]["arguments"]))):
                 lost.add((number, "call"))
-    for number, kind in lost:
-        described = _described(messages, number, kind)
+    for number, kind in sorted(lost):
+        part = _described(messages[number], kind)
         # A model does not see these in its earlier turns either, so they are no loss where a turn is only context.
-        if messages[number].get(WEIGHT) != 0 or described not in (REASONING, EARLIER_REASONING, BESIDE_A_CALL):
-            yield described
+        if part in (_REASONING, BESIDE_A_CALL) and messages[number].get(WEIGHT) == 0:
+            continue
+        if part == _REASONING and any(later["role"] == "assistant" for later in messages[number + 1 :]):
+            remarks.add(EARLIER_REASONING)
+        else:
+            is_earlier = part in (_REASONING, BESIDE_A_CALL) and number < len(messages) - 1
+            raise left_out(template, part, is_earlier=is_earlier)
     if not all(shown.has(str(tool.get("function", tool).get("name", ""))) for tool in conversation.tools or ()):
-        yield "a tool's description"
+        raise left_out(template, "a tool's description")
+
+
+def check_tags(
+    template: ChatTemplate, conversation: Conversation, text: str, turns: list[int], ranges: list[TextRange]
+) -> None:
+    """Raise BadData if `text` has a part of the trained `turns` outside `ranges`, which generation tags gave."""
+    anchored = Anchored(template, conversation)
+    if not anchored.is_rendering(text):
+        return
+    for turn in turns:
+        for anchor in anchored.anchors_of(turn):
+            ends = [anchored.plain_position(place) for place in anchored.places.get(anchor, ())]
+            if ends and not any(_is_within(end, ranges) for end in ends):
+                part = _described(conversation.messages[turn], anchored.parts[anchor].kind)
+                raise BadData(
+                    f"the chat template has {part} outside its generation tags, where it is not trained. "
+                    f"{_remedies(template, part)}"
+                )
+
+
+def left_out(template: ChatTemplate, part: str, *, is_earlier: bool = False) -> BadData:
+    """The fault of a conversation whose rendering lacks `part`. `is_earlier` says that other messages follow it."""
+    splitting = "If it keeps that in a last turn, pass --split-turns. " if is_earlier else ""
+    return BadData(f"the chat template leaves out {part}. {splitting}{_remedies(template, part)}")
+
+
+def _remedies(template: ChatTemplate, part: str) -> str:
+    is_switch_off = "enable_thinking" in template.used_variables and not template.variables.get("enable_thinking")
+    switch = "Try --template-var enable_thinking=true. " if part == _REASONING and is_switch_off else ""
+    return f"{switch}Pass a --chat-template that has a place for it, or remove it with --transform"
+
+
+def _is_within(end: int, ranges: list[TextRange]) -> bool:
+    """Whether the character before `end` lies in one of `ranges`, which are sorted."""
+    first = bisect_left(ranges, end, key=lambda one: one[1])
+    return first < len(ranges) and ranges[first][0] < end
 
 
 def is_plain(messages: list[Message]) -> bool:
@@ -86,13 +139,11 @@ def _strings_in(value: object) -> Iterator[str]:
             yield from _strings_in(item)
 
 
-def _described(messages: list[Message], number: int, kind: Kind) -> str:
-    role = messages[number]["role"]
+def _described(message: Message, kind: Kind) -> str:
     if kind == "reasoning":
-        is_earlier = any(later["role"] == "assistant" for later in messages[number + 1 :])
-        return EARLIER_REASONING if is_earlier else REASONING
+        return _REASONING
     if kind == "call":
         return "a tool call, or part of one"
-    if "tool_calls" in messages[number]:
+    if "tool_calls" in message:
         return BESIDE_A_CALL
-    return f"text of a message from {role!r}"
+    return f"text of a message from {message['role']!r:.80}"

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from wdsbuild.documents import Skip
 from wdsbuild.encoders.base import EncoderOptions
-from wdsbuild.encoders.chat import advice
 from wdsbuild.encoders.chat.conversations import (
     answer_of,
     as_context,
     framed,
-    has_empty_answer,
+    is_empty_answer,
     is_whole,
     prompt_of,
     repeats,
@@ -19,17 +19,10 @@ from wdsbuild.encoders.chat.fields import FieldMap, Fields
 from wdsbuild.encoders.chat.messages import WEIGHT, Message, text_of
 from wdsbuild.encoders.chat.renderer import Renderer, escaper_for
 from wdsbuild.encoders.chat.template import NoTemplate
-from wdsbuild.encoders.masks import Example
+from wdsbuild.encoders.masks import EMPTY_ANSWER, Example
 from wdsbuild.encoders.pairs import Pair
 from wdsbuild.errors import BadData
-from wdsbuild.remarks import (
-    EMPTY_ANSWER,
-    EQUAL_SIDES,
-    IGNORED_FLAG,
-    SPECIAL_AS_TEXT,
-    TEXT_PAIR,
-    remark,
-)
+from wdsbuild.remarks import SPECIAL_AS_TEXT, TEXT_PAIR
 from wdsbuild.tokenizing.tokenizer import Tokenizer
 
 _LAYOUTS = "--preference reads chosen and rejected. For other fields, pass --field chosen=KEY --field rejected=KEY"
@@ -41,7 +34,7 @@ class PairPicker:
 
     def __init__(self, tokenizer: Tokenizer, options: EncoderOptions) -> None:
         self._system_prompt = options.system_prompt
-        self._map = FieldMap(options.field, options.handled_fields)
+        self._map = FieldMap(options.field, options.handled_fields, options.train_on)
         self._escaper = escaper_for(tokenizer)
         self._eos = tokenizer.vocabulary.roles.get("eos_token")
         self.marks = self._map.marks("chosen", "rejected")
@@ -50,7 +43,7 @@ class PairPicker:
         try:
             self._renderer = Renderer(tokenizer, options)
             self.fingerprint = self._renderer.fingerprint
-            self.warnings = list(advice.warnings_about(self._renderer, tokenizer.vocabulary, options.template_var))
+            self.warnings = self._renderer.warnings
         except NoTemplate as error:
             self._renderer = str(error).rstrip(".")
             self.fingerprint = "no template"
@@ -72,24 +65,34 @@ class PairPicker:
         if pair.chosen.literals or pair.rejected.literals:
             fields.remarks.add(SPECIAL_AS_TEXT)
         if pair.chosen.text == pair.rejected.text:
-            fields.remarks.add(EQUAL_SIDES)
+            raise Skip("equal_sides")
         return replace(pair, remarks=frozenset(fields.remarks))
 
     def _of_text(self, fields: Fields, sides: Sequence[object]) -> Pair | None:
         """The pair of a record in TRL's standard layout, which has no messages. None for any other."""
-        name = fields.name_of("prompt")
-        is_trls = "prompt" in self._map.spelled if "prompt" in self._map.moved else name in ("prompt", None)
-        if not is_trls or (name and self._system_prompt is not None) or (not name and fields.name_of("messages")):
+        is_prefix = "prefix" in self._map.moved
+        name = fields.name_of("prefix" if is_prefix else "prompt")
+        if not (is_prefix or self._may_be_text(fields, name)):
             return None
-        prompt = fields.take("prompt")
+        prompt = fields.take("prefix" if is_prefix else "prompt")
         if any(turns_in(value) is not None for value in (prompt, *sides)):
+            if is_prefix:
+                raise BadData("the pair holds messages, but --field prefix is for plain text. Leave that option out")
             return None
+        if is_prefix and self._system_prompt is not None:
+            raise BadData("the pair is plain text, so --system-prompt has no place in it. Leave that option out")
+        has_template = not isinstance(self._renderer, str)
+        if name and has_template and not is_prefix:
+            raise BadData(
+                f"the pair is text, and {name!r} may be a user's message or the start of both sides. Pass --field "
+                f"instruction={name} for the chat template, or --field prefix={name} for plain text, as in TRL"
+            )
         if self._eos is None:
             raise BadData("a pair of plain text ends with the tokenizer's EOS, and it names none")
         eos = self._eos
         chosen, rejected = (text_of(side).removesuffix(eos) for side in sides)
-        if not (chosen and rejected):
-            fields.remarks.add(EMPTY_ANSWER)
+        if not chosen.strip():
+            raise Skip(EMPTY_ANSWER)
         if prompt is None:
             start = _shared_start(chosen, rejected)
             if not start or fields.name_of("input"):
@@ -103,13 +106,18 @@ class PairPicker:
             )
         else:
             chosen, rejected = (text_of(prompt) + side for side in (chosen, rejected))
-        if not isinstance(self._renderer, str):
+        if has_template and not name:
             fields.remarks.add(TEXT_PAIR)
 
         def example(text: str, ending: str) -> Example:
             return self._escaper.restore(self._escaper.escape_text(text) + ending, None)
 
         return Pair(example(text_of(prompt), ""), example(chosen, eos), example(rejected, eos), gets_bos=True)
+
+    def _may_be_text(self, fields: Fields, name: str | None) -> bool:
+        """Whether neither the options nor `name`, that of the record's prompt, say that the pair is chat."""
+        is_trls = "prompt" in self._map.spelled if "prompt" in self._map.moved else name in ("prompt", None)
+        return is_trls and (self._system_prompt is None if name else not fields.name_of("messages"))
 
     def _of_messages(self, fields: Fields, sides: Sequence[object]) -> Pair:
         renderer = self._renderer
@@ -134,15 +142,19 @@ class PairPicker:
         if not prompt:
             raise BadData("the pair has no prompt, and its sides start with no message in common")
         if any(message.get(WEIGHT) == 0 for message in (*chosen, *rejected)):
-            fields.remarks.add(remark(IGNORED_FLAG, "a masked turn in a side of a pair"))
-        if has_empty_answer(chosen + rejected):
-            fields.remarks.add(EMPTY_ANSWER)
+            raise BadData(
+                "a turn in a side of the pair is masked, but both sides are trained whole. "
+                "Move it into the prompt, or remove its flag, with --transform"
+            )
+        if any(map(is_empty_answer, chosen)):
+            raise Skip(EMPTY_ANSWER)
         context = framed(prompt, fields, self._system_prompt)
 
         def example(answer: list[Message]) -> Example:
             conversation = context.with_messages(context.messages + answer)
             remarks = fields.remarks if answer else set()
-            return self._escaper.restore(renderer.render(conversation, remarks, prompt=not answer).text, None)
+            rendering = renderer.render(conversation, remarks, prompt=not answer)
+            return self._escaper.restore(rendering.closed_text if answer else rendering.text, None)
 
         return Pair(example([]), example(chosen), example(rejected))
 

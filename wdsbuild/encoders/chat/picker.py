@@ -4,14 +4,13 @@ from dataclasses import replace
 
 from wdsbuild.documents import Several, Skip
 from wdsbuild.encoders.base import EncoderOptions
-from wdsbuild.encoders.chat import advice
-from wdsbuild.encoders.chat.conversations import Conversation, conversation_of, has_empty_answer
+from wdsbuild.encoders.chat.conversations import Conversation, conversation_of, is_empty_answer
 from wdsbuild.encoders.chat.fields import LAYOUTS, FieldMap, Fields
 from wdsbuild.encoders.chat.messages import WEIGHT, Message
 from wdsbuild.encoders.chat.renderer import Renderer
-from wdsbuild.encoders.masks import Example
-from wdsbuild.errors import BadData, Error
-from wdsbuild.remarks import EMPTY_ANSWER, IGNORED_FLAG, SPECIAL_AS_TEXT, remark
+from wdsbuild.encoders.masks import EMPTY_ANSWER, Example
+from wdsbuild.errors import BadData, UsageError
+from wdsbuild.remarks import MASKED_EMPTY_ANSWER, SPECIAL_AS_TEXT
 from wdsbuild.tokenizing.tokenizer import Tokenizer
 
 
@@ -22,17 +21,16 @@ class ChatPicker:
     advice = f"{LAYOUTS}."
 
     def __init__(self, tokenizer: Tokenizer, options: EncoderOptions) -> None:
+        if "prefix" in options.field:
+            raise UsageError("--field prefix needs --preference. For plain text, use --template and --completion.")
         self._options = options
-        self._map = FieldMap(options.field, options.handled_fields)
+        self._map = FieldMap(options.field, options.handled_fields, options.train_on)
         self._renderer = Renderer(tokenizer, options)
         self.marks = self._map.marks("messages", "prompt", "chosen")
         self.fingerprint = self._renderer.fingerprint
-        self.warnings = list(advice.warnings_about(self._renderer, tokenizer.vocabulary, options.template_var))
+        self.warnings = self._renderer.warnings
         if options.train_on != "all":
-            try:
-                self.warnings += advice.warnings_about_stops(self._renderer)
-            except BadData as fault:
-                raise Error(f"For one question and one answer, {fault}.") from None
+            self._renderer.check_turns()
 
     def __call__(self, record: object, /) -> Example | Several:
         try:
@@ -42,13 +40,23 @@ class ChatPicker:
             fields.close()
             if not conversation.messages:
                 raise Skip("empty")
-            if has_empty_answer(conversation.messages):
-                fields.remarks.add(EMPTY_ANSWER)
+            if any(map(is_empty_answer, conversation.messages)):
+                conversation = self._masking_empty_answers(conversation)
+                fields.remarks.add(MASKED_EMPTY_ANSWER)
             if self._options.split_turns:
                 return self._turn_by_turn(conversation, fields.remarks)
             return self._example(conversation, fields.remarks)
         except RecursionError:
             raise BadData("the conversation is nested too deeply") from None
+
+    def _masking_empty_answers(self, conversation: Conversation) -> Conversation:
+        """The conversation with its empty answers masked. Raises Skip if that cannot be done, or leaves nothing."""
+        messages = [one | {WEIGHT: 0} if is_empty_answer(one) else one for one in conversation.messages]
+        turns = _trained_turns(messages)
+        train_on = self._options.train_on
+        if not turns or train_on == "all" or (train_on == "last" and _last_answer(messages) not in turns):
+            raise Skip(EMPTY_ANSWER)
+        return conversation.with_messages(messages)
 
     def _example(self, conversation: Conversation, remarks: set[str]) -> Example:
         train_on = self._options.train_on
@@ -57,13 +65,8 @@ class ChatPicker:
         if train_on == "last":
             conversation = _training_only(conversation, _last_answer(conversation.messages))
         rendering = self._renderer.render(conversation, remarks)
-        ranges = None
-        if train_on != "all":
-            turns = _trained_turns(rendering.conversation.messages)
-            ranges = rendering.setup.finder.ranges(rendering.conversation, rendering.text, turns)
-        elif any(message.get(WEIGHT) == 0 and message["role"] == "assistant" for message in conversation.messages):
-            remarks.add(remark(IGNORED_FLAG, "a masked answer under --train-on all"))
-        example = self._renderer.escaper.restore(rendering.text, ranges)
+        ranges = None if train_on == "all" else rendering.ranges(_trained_turns(rendering.conversation.messages))
+        example = self._renderer.escaper.restore(rendering.closed_text, ranges)
         if example.literals:
             remarks.add(SPECIAL_AS_TEXT)
         return replace(example, remarks=frozenset(remarks)) if remarks else example

@@ -1,4 +1,4 @@
-"""From a conversation to its text, with a remark for all that was changed or lost on the way."""
+"""From a conversation to its text, with a remark for all that was changed on the way."""
 
 import json
 from dataclasses import dataclass, replace
@@ -7,16 +7,18 @@ from functools import cached_property
 import xxhash
 
 from wdsbuild.encoders.base import EncoderOptions
+from wdsbuild.encoders.chat import advice
 from wdsbuild.encoders.chat.adapting import Adapter
 from wdsbuild.encoders.chat.conversations import Conversation
 from wdsbuild.encoders.chat.escaping import Escaper
 from wdsbuild.encoders.chat.messages import REASONING_KEYS, WEIGHT
-from wdsbuild.encoders.chat.omissions import is_plain, omissions
+from wdsbuild.encoders.chat.omissions import check_omissions, check_tags, is_plain
+from wdsbuild.encoders.chat.stops import EXCHANGE, Stops, no_stop_token
 from wdsbuild.encoders.chat.template import MARK, ChatTemplate, load_templates
 from wdsbuild.encoders.chat.turns import TurnFinder
-from wdsbuild.encoders.masks import Example
-from wdsbuild.errors import BadData, Error
-from wdsbuild.remarks import LEFT_OUT, UNUSED_FIELD, remark
+from wdsbuild.encoders.masks import Example, TextRange
+from wdsbuild.errors import BadData, Error, UsageError
+from wdsbuild.remarks import UNUSED_FIELD, remark
 from wdsbuild.tokenizing.tokenizer import Tokenizer
 
 _MOST_SETUPS = 64
@@ -29,6 +31,7 @@ class Setup:
     def __init__(self, template: ChatTemplate, tokens: list[str], with_tools: bool) -> None:
         self.template = template
         self.adapter = Adapter(template)
+        self.stops = Stops(template, self.adapter, tokens)
         self._tokens = tokens
         self._with_tools = with_tools
 
@@ -42,6 +45,24 @@ class Setup:
     def finder(self) -> TurnFinder:
         return TurnFinder(self.template, self._tokens, self._with_tools)
 
+    def with_stops(self, text: str, ranges: list[TextRange]) -> list[TextRange]:
+        """The answers' `ranges` in `text`, which `Stops.closed` gave, each through its stop token."""
+        return ranges if self._finds_stops else self.stops.extended(text, ranges)
+
+    @cached_property
+    def _finds_stops(self) -> bool:
+        """Whether an answer holds its stop token as it is found. Raises UsageError if none follows it either."""
+        text = self.template.attempt(EXCHANGE)
+        if not text:
+            return True
+        ranges = self.finder.ranges(EXCHANGE, text, [1])
+        if self.stops.is_trained(text, ranges):
+            return True
+        text = self.stops.closed(EXCHANGE.messages, text)
+        if not self.stops.is_trained(text, self.stops.extended(text, ranges)):
+            raise no_stop_token()
+        return False
+
 
 @dataclass(frozen=True, slots=True)
 class Rendering:
@@ -51,19 +72,50 @@ class Rendering:
     text: str
     """It still has its escapes."""
 
+    @property
+    def closed_text(self) -> str:
+        """With a stop token after the last answer."""
+        return self.setup.stops.closed(self.conversation.messages, self.text)
+
+    def ranges(self, turns: list[int]) -> list[TextRange]:
+        """The places in `closed_text` of the messages numbered `turns`."""
+        setup = self.setup
+        ranges = setup.finder.ranges(self.conversation, self.text, turns)
+        if setup.template.has_generation_tags and not is_plain(self.conversation.messages):
+            check_tags(setup.template, self.conversation, self.text, turns, ranges)
+        return setup.with_stops(self.closed_text, ranges)
+
 
 class Renderer:
     def __init__(self, tokenizer: Tokenizer, options: EncoderOptions) -> None:
         vocabulary = tokenizer.vocabulary
         self._templates = load_templates(vocabulary, options.chat_template, options.template_var)
         _check(self._templates[0])
-        self.tokens = [token.content for token in vocabulary.added]
+        is_own = options.chat_template is None
+        self.warnings = advice.warnings_about(self._templates[0], vocabulary) if is_own else []
+        self._fault = advice.fault_of_variables(self._templates, options.template_var)
+        """Why nothing may be rendered. It is raised only then, since a build from a store renders nothing."""
+        if not (is_own or self._fault):
+            self._fault = advice.fault_of_markers(self._templates[0], vocabulary)
+        self._tokens = [token.content for token in vocabulary.added]
         self.escaper = escaper_for(tokenizer)
         self._setups: dict[tuple[bool, str], Setup] = {}
         described = [[template.text, template.variables] for template in self._templates]
         self.fingerprint = xxhash.xxh3_128_hexdigest(json.dumps(described, sort_keys=True).encode())
 
-    def setup(self, conversation: Conversation) -> Setup:
+    def check_turns(self) -> None:
+        """Refuse a template in which an answer cannot be found."""
+        template = self._templates[0]
+        try:
+            finder = TurnFinder(template, self._tokens, with_tools=False)
+            if text := template.attempt(EXCHANGE):
+                finder.ranges(EXCHANGE, text, [1])
+        except BadData as fault:
+            raise Error(f"For one question and one answer, {fault}.") from None
+
+    def _setup(self, conversation: Conversation) -> Setup:
+        if self._fault:
+            raise UsageError(self._fault)
         with_tools = bool(conversation.tools)
         key = (with_tools, repr(conversation.variables))
         if key not in self._setups:
@@ -71,7 +123,7 @@ class Renderer:
                 self._setups.clear()
             template = self._templates[with_tools]
             template = replace(template, variables=template.variables | conversation.variables)
-            self._setups[key] = Setup(template, self.tokens, with_tools)
+            self._setups[key] = Setup(template, self._tokens, with_tools)
         return self._setups[key]
 
     def render_plain(self, conversation: Conversation) -> Example | None:
@@ -81,22 +133,24 @@ class Renderer:
             return None
         if self.escaper.is_needed("\n".join([message["content"] for message in messages])):
             return None
-        setup = self.setup(conversation)
+        setup = self._setup(conversation)
         if not setup.takes_plain_ones or (messages[0]["role"] == "system" and not setup.adapter.shows_system):
             return None
         text = setup.template.render(conversation)
         ranges = setup.finder.of_plain(messages, text)
-        return self.escaper.restore(text, ranges) if ranges else None
+        if not ranges:
+            return None
+        text = setup.stops.closed(messages, text)
+        return self.escaper.restore(text, setup.with_stops(text, ranges))
 
     def render(self, given: Conversation, remarks: set[str], *, prompt: bool = False) -> Rendering:
         """`prompt` adds the generation prompt. The remarks are added to `remarks`."""
         escaped = self.escaper.escape(given)
-        setup = self.setup(escaped)
+        setup = self._setup(escaped)
         template = setup.template
         conversation = setup.adapter.adapt(escaped, remarks)
         text = template.render(conversation, prompt=prompt)
-        for part in omissions(template, conversation, text):
-            remarks.add(remark(LEFT_OUT, part))
+        check_omissions(template, conversation, text, remarks)
         remarks.update(template.changes_of_form(conversation.messages))
         for message in given.messages:
             if len(message) > 2 and message["role"] != "tool":

@@ -10,7 +10,7 @@ from jinja2 import TemplateSyntaxError
 from wdsbuild import storage
 from wdsbuild.encoders.chat import sandbox
 from wdsbuild.encoders.chat.conversations import Conversation
-from wdsbuild.encoders.chat.messages import Message, Parts
+from wdsbuild.encoders.chat.messages import END_OF_REASONING, KEEPS_REASONING, Message, Parts
 from wdsbuild.errors import BadData, Error, NotFoundError, UsageError, first_line
 from wdsbuild.remarks import CHANGED, remark
 from wdsbuild.tokenizing.files import CHAT_TEMPLATE, TOOL_TEMPLATE
@@ -19,6 +19,7 @@ from wdsbuild.tokenizing.vocabulary import Vocabulary
 # A string that is put into a conversation, to see whether and where the template prints it.
 # Digits pass through every filter unchanged. With its only 9 in front, two copies of the mark cannot overlap.
 MARK = "9170483526081734"
+_HIDDEN_END = f"{MARK}6"  # Takes the place of END_OF_REASONING, where the template would cut an answer there.
 
 _CALL = {"id": "call00000", "type": "function", "function": {"name": "lookup", "arguments": {"key": "value"}}}
 _QUESTION = {"role": "user", "content": "Question"}
@@ -66,6 +67,11 @@ class ChatTemplate:
         `prompt` adds the generation prompt. `tags` are printed for {% generation %} and {% endgeneration %}.
         """
         messages = conversation.messages
+        if messages and KEEPS_REASONING in messages[-1]:
+            answer = {key: value for key, value in messages[-1].items() if key != KEEPS_REASONING}
+            answer["content"] = answer["content"].replace(END_OF_REASONING, _HIDDEN_END)
+            text = self.render(conversation.with_messages([*messages[:-1], answer]), prompt=prompt, tags=tags)
+            return text.replace(_HIDDEN_END, END_OF_REASONING)
         if self._needing_parts or any(type(message["content"]) is Parts for message in messages):
             messages = [_in_parts(message) if self._wants_parts(message) else message for message in messages]
         return self._render(conversation.with_messages(messages), prompt, tags)
