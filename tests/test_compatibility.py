@@ -17,6 +17,9 @@ STORE_1 = Path(__file__).parent / "data/store-1"
 """DOCUMENTS with the ids doc-0 and so on: 25 in a.jsonl, then an empty record and the rest in b.jsonl. Split seed 3."""
 PROVENANCE_1 = Path(__file__).parent / "data/provenance-1"
 """A shuffled mix of those two files, which leaves out some of the first and repeats some of the second."""
+PROVENANCE_2 = Path(__file__).parent / "data/provenance-2"
+"""PAGES and a copy of the first, with --near-dedup and --validation-tokens. It has no run.json."""
+PAGES = [" ".join(f"w{page}x{word}" for word in range(40)) for page in range(6)]
 DOCUMENTS = [f"Grüße {number}" + "!" * (number % 7) for number in range(40)]
 RECIPES = {
     "npy": {"seq_len": 8, "shards": 2},
@@ -120,3 +123,14 @@ def test_provenance_version_1_can_be_excluded(tmp_path):
     texts = iter([*DOCUMENTS, "Not in the old dataset."])
     manifest = build(texts, tmp_path, seq_len=8, validation_frac=0, exclude=PROVENANCE_1)
     assert manifest["ledger"]["documents"]["skipped"] == {"excluded": 40}
+
+
+def test_provenance_version_2_is_traced_and_can_be_gone_on_from(tmp_path):
+    assert manifest_of(PROVENANCE_2)["provenance_version"] == 2 and wdsbuild.verify(PROVENANCE_2)["ok"]
+    assert main(["report", str(PROVENANCE_2), "--out", str(tmp_path / "r.html")]) == 0
+    assert wdsbuild.trace(PROVENANCE_2, [0])[0]["file"] == "pages.jsonl"
+    recrawl = [f"{page} again" for page in PAGES] + ["A page that is new, and long enough to be signed."]
+    manifest = build(
+        iter(recrawl), tmp_path / "out", seq_len=8, validation_frac=0, near_dedup=True, exclude=PROVENANCE_2
+    )
+    assert manifest["ledger"]["documents"]["skipped"] == {"excluded": len(PAGES)}

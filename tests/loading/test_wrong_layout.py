@@ -48,7 +48,8 @@ def assert_refused(folder, manifest):
 
 def test_raw_records_and_a_subset_of_them_have_their_own_layout(tmp_path):
     corpus = save(tmp_path / "in.jsonl", texts_of(20))
-    folder = build(tmp_path / "out", corpus, split={"test": corpus}, raw=["test"], subset="few=test:3")
+    test = save(tmp_path / "held.jsonl", [f"Held out {number}" for number in range(5)])
+    folder = build(tmp_path / "out", corpus, split={"test": test}, raw=["test"], subset="few=test:3")
     assert wdsbuild.verify(folder)["ok"] and len(wdsbuild.Dataset(folder, "few")) == 3
 
 

@@ -23,6 +23,8 @@ _NAME_OF_A_CORPUS = re.compile(
     r"(^|\.)(train|valid|validation|val|dev|test|corpus)[\d_-]*(\.|$)"
     r"|(^|[._-])(train|valid|validation|corpus|part|shard)[._-]?\d+([._-]|$)"
 )
+_SAMPLE = re.compile(r"sample_?\d{6,}\.txt")
+"""A member of a WebDataset, which is one document whatever it says."""
 _MARKUP = re.compile(r"\.(md|markdown|rst)(\.|$)")
 _CHAPTER = re.compile(
     r"\s*((chapter|chapitre|kapitel|cap[ií]tulo|capitolo|глава|act) \w+|第\w{1,6}[章回]).{0,80}", re.I
@@ -35,6 +37,8 @@ def likely_separator(name: str, data: bytes | bytearray, is_alone: bool) -> str 
     Paragraphs look like documents. So lines count only in a file that is alone, very large, or named like a corpus.
     """
     file_name = name.rpartition("/")[2].lower()
+    if _SAMPLE.fullmatch(file_name) and not is_alone:
+        return None
     may_be_corpus = is_alone or len(data) > LARGER_THAN_A_BOOK or bool(_NAME_OF_A_CORPUS.search(file_name))
     if not (may_be_corpus or any(marker in data for marker in _SURE_MARKERS)) or _MARKUP.search(file_name):
         return None
