@@ -26,10 +26,9 @@ _WARNINGS = {
         "lack the reasoning of earlier turns, which the chat template leaves out. To train it, pass --split-turns."
     ),
     SPECIAL_AS_TEXT: "hold a special token's string, which stays text. If they mean the token, pass --allow-special.",
-    TEXT_PAIR: "are pairs of plain text. As in TRL, they get no chat template.",
 }
 _FAULTS = (LEFT_OUT, "notice", "ignored flag", "unknown role")
-"""But for those in _WARNINGS, remarks of these kinds come only from stores of release 1.0. Each tells of a fault."""
+"""But for those named above, remarks of these kinds come only from stores of release 1.0. Each tells of a fault."""
 
 
 def remark(kind: str, subject: object) -> str:
@@ -51,7 +50,8 @@ def warnings_on(counts: Mapping[str, int]) -> Iterator[str]:
     for key, words in _WARNINGS.items():
         if key in counts:
             yield f"{counts[key]:,} of the examples {words}"
-    if faults := {key: count for key, count in counts.items() if key.startswith(_FAULTS) and key not in _WARNINGS}:
+    sound = (*_WARNINGS, TEXT_PAIR)
+    if faults := {key: count for key, count in counts.items() if key.startswith(_FAULTS) and key not in sound}:
         yield (
             f"A store holds examples that may train the wrong thing: {_counted(faults)}. "
             "Run `wdsbuild tokenize --overwrite` on its text, which mends or refuses them."
@@ -62,6 +62,11 @@ def notes_on(counts: Mapping[str, int]) -> Iterator[str]:
     """Lines for a summary."""
     if fields := of_kind(counts, UNUSED_FIELD):
         yield f"unused fields: {listing(fields, 30)}"
+    if TEXT_PAIR in counts:
+        yield (
+            f"pairs of plain text got no chat template, as in TRL ({_examples(counts[TEXT_PAIR])}). "
+            "If a field such as `prompt` holds a user's message, pass --field instruction=prompt"
+        )
     titles = {
         MASKED: "masked",
         LEFT_OUT: "left out by the chat template",

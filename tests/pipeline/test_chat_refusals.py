@@ -90,13 +90,14 @@ def test_a_mistyped_role_is_mended_by_a_transform(tmp_path, chat):
     assert trained_in(tmp_path / "out") == ["A" + END]
 
 
-@pytest.mark.parametrize(("name", "prompt"), [("instruction", f"u:Q{END}a:"), ("prefix", "Q")])
-def test_a_pair_of_text_is_told_to_be_chat_or_plain(tmp_path, chat, name, prompt):
+@pytest.mark.parametrize(("field", "prompt"), [({"instruction": "prompt"}, f"u:Q{END}a:"), ({}, "Q")])
+def test_a_pair_of_text_is_plain_unless_it_is_told_to_be_chat(tmp_path, chat, field, prompt):
     sides = [("A", "B"), ("A", "A"), ("", "B")]
     file = save(tmp_path / "a.jsonl", [{"prompt": "Q", "chosen": one, "rejected": other} for one, other in sides])
-    with pytest.raises(InputError, match=f"--field {name}=prompt"):
-        build(file, tmp_path / "refused", **chat, preference=True)
-    manifest = build(file, tmp_path / "out", **chat, preference=True, field=f"{name}=prompt")
+    manifest = build(file, tmp_path / "out", **chat, preference=True, field=field)
+    counts = manifest["ledger"].get("remarks", {})
+    assert any("--field instruction=prompt" in note for note in remarks.notes_on(counts)) == (not field)
+    assert not list(remarks.warnings_on(counts))
     [pair] = wdsbuild.Dataset(tmp_path / "out")
     assert [decode(pair[f"{side}_ids"]) for side in ("prompt", "chosen", "rejected")] == [prompt, "A" + END, "B" + END]
     assert manifest["ledger"]["documents"]["skipped"] == {"equal_sides": 1, "empty_answer": 1}

@@ -49,8 +49,7 @@ def test_no_shipped_template_differs_in_silence():
 @pytest.mark.parametrize("layout", PAIRS)
 def test_pairs_are_those_of_dpotrainer_and_train(layout, monkeypatch):
     format = "arrow" if "text" in layout else "parquet"
-    options = {"format": format, "validation_frac": 0} | ({"field": "prefix=prompt"} if layout == "text" else {})
-    build(iter(PAIRS[layout]), "out", tokenizer=SMOLLM, chat=True, preference=True, **options)
+    build(iter(PAIRS[layout]), "out", tokenizer=SMOLLM, chat=True, preference=True, format=format, validation_frac=0)
     tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained("out/tokenizer")
     config = trl.DPOConfig
     monkeypatch.setattr(trl, "DPOConfig", lambda **given: config(**ON_CPU, **given))

@@ -16,15 +16,11 @@ LAYOUT_FIELDS = {
     "tools": ("tools", "functions"),
     "chosen": ("chosen", "chosen_response", "preferred_output"),
     "rejected": ("rejected", "rejected_response", "rejected_messages", "non_preferred_output"),
-    "prefix": ("prefix",),
     "chat_template_kwargs": ("chat_template_kwargs",),
     "role": ("role",),
     "content": ("content",),
 }
-"""For each meaning, the names that it goes by. The first that a record has is read.
-
-A `prefix`, the plain text that both sides of a pair continue, is read only where --field names it.
-"""
+"""For each meaning, the names that it goes by. The first that a record has is read."""
 
 RESERVED_VARIABLES = ("messages", "tools", "add_generation_prompt")
 

@@ -70,23 +70,13 @@ class PairPicker:
 
     def _of_text(self, fields: Fields, sides: Sequence[object]) -> Pair | None:
         """The pair of a record in TRL's standard layout, which has no messages. None for any other."""
-        is_prefix = "prefix" in self._map.moved
-        name = fields.name_of("prefix" if is_prefix else "prompt")
-        if not (is_prefix or self._may_be_text(fields, name)):
+        name = fields.name_of("prompt")
+        is_trls = "prompt" in self._map.spelled if "prompt" in self._map.moved else name in ("prompt", None)
+        if not is_trls or (name and self._system_prompt is not None) or (not name and fields.name_of("messages")):
             return None
-        prompt = fields.take("prefix" if is_prefix else "prompt")
+        prompt = fields.take("prompt")
         if any(turns_in(value) is not None for value in (prompt, *sides)):
-            if is_prefix:
-                raise BadData("the pair holds messages, but --field prefix is for plain text. Leave that option out")
             return None
-        if is_prefix and self._system_prompt is not None:
-            raise BadData("the pair is plain text, so --system-prompt has no place in it. Leave that option out")
-        has_template = not isinstance(self._renderer, str)
-        if name and has_template and not is_prefix:
-            raise BadData(
-                f"the pair is text, and {name!r} may be a user's message or the start of both sides. Pass --field "
-                f"instruction={name} for the chat template, or --field prefix={name} for plain text, as in TRL"
-            )
         if self._eos is None:
             raise BadData("a pair of plain text ends with the tokenizer's EOS, and it names none")
         eos = self._eos
@@ -106,18 +96,13 @@ class PairPicker:
             )
         else:
             chosen, rejected = (text_of(prompt) + side for side in (chosen, rejected))
-        if has_template and not name:
+        if not isinstance(self._renderer, str):
             fields.remarks.add(TEXT_PAIR)
 
         def example(text: str, ending: str) -> Example:
             return self._escaper.restore(self._escaper.escape_text(text) + ending, None)
 
         return Pair(example(text_of(prompt), ""), example(chosen, eos), example(rejected, eos), gets_bos=True)
-
-    def _may_be_text(self, fields: Fields, name: str | None) -> bool:
-        """Whether neither the options nor `name`, that of the record's prompt, say that the pair is chat."""
-        is_trls = "prompt" in self._map.spelled if "prompt" in self._map.moved else name in ("prompt", None)
-        return is_trls and (self._system_prompt is None if name else not fields.name_of("messages"))
 
     def _of_messages(self, fields: Fields, sides: Sequence[object]) -> Pair:
         renderer = self._renderer

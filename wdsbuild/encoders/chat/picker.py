@@ -9,7 +9,7 @@ from wdsbuild.encoders.chat.fields import LAYOUTS, FieldMap, Fields
 from wdsbuild.encoders.chat.messages import WEIGHT, Message
 from wdsbuild.encoders.chat.renderer import Renderer
 from wdsbuild.encoders.masks import EMPTY_ANSWER, Example
-from wdsbuild.errors import BadData, UsageError
+from wdsbuild.errors import BadData
 from wdsbuild.remarks import MASKED_EMPTY_ANSWER, SPECIAL_AS_TEXT
 from wdsbuild.tokenizing.tokenizer import Tokenizer
 
@@ -21,8 +21,6 @@ class ChatPicker:
     advice = f"{LAYOUTS}."
 
     def __init__(self, tokenizer: Tokenizer, options: EncoderOptions) -> None:
-        if "prefix" in options.field:
-            raise UsageError("--field prefix needs --preference. For plain text, use --template and --completion.")
         self._options = options
         self._map = FieldMap(options.field, options.handled_fields, options.train_on)
         self._renderer = Renderer(tokenizer, options)
