@@ -112,7 +112,8 @@ class _Describer:
 def _is_own(module: str) -> bool:
     """Whether a module is no part of Python, of wdsbuild or of an installed library."""
     file: str = getattr(sys.modules.get(module), "__file__", None) or ""
-    is_library = "-packages" in file or file.startswith(_STANDARD_LIBRARY) or module.startswith("wdsbuild")
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep))
+    is_library = is_installed or file.startswith(_STANDARD_LIBRARY + os.sep) or module.partition(".")[0] == "wdsbuild"
     return bool(file) and not is_library
 
 

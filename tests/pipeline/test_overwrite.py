@@ -100,7 +100,7 @@ def test_a_move_that_was_cut_short_is_finished_by_any_later_build(corpus, out, m
             raise OSError(errno.EIO, "Input/output error")
         replace(source, target)
 
-    with monkeypatch.context() as patch, pytest.raises(wdsbuild.Error, match="new dataset is complete"):
+    with monkeypatch.context() as patch, pytest.raises(wdsbuild.Error, match="new output is complete"):
         patch.setattr(os, "replace", failing)
         build(corpus, out, shards=3, overwrite=True)
     assert not (out / "manifest.json").exists()

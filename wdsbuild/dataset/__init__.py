@@ -7,5 +7,7 @@ card.py      README.md
 lists.py     the lists of shards that other trainers read, and `wdsbuild index`
 run.py       where run.json says that the inputs lay
 claim.py     build.json: which build a folder belongs to
-output.py    the output folder, which a build opens and commits to (with lock.py and staging.py)
+names.py     the check of the file names that a folder's own files give
+output.py    the output folder of a dataset or a store (with lock.py and staging.py)
+publish.py   a dataset in that folder: whether it is up to date, and its last files
 """

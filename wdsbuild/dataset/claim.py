@@ -10,6 +10,7 @@ from wdsbuild import storage
 from wdsbuild.containers.base import Container
 from wdsbuild.containers.table import container_for
 from wdsbuild.dataset.manifest import CLAIM, as_dict, recorded_reading
+from wdsbuild.dataset.names import check_names
 from wdsbuild.errors import NotFoundError, listing, masked
 from wdsbuild.fingerprints import UNREPEATABLE, digest
 from wdsbuild.options.fields import Reading, Recipe, flag_of
@@ -64,6 +65,15 @@ class Claim(msgspec.Struct):
     shard_stems: list[str] = []
     shard_ending: str = ""
 
+    def __post_init__(self) -> None:
+        check_names(self.side_files)
+        check_names(self.folders, most_parts=1)
+        try:
+            for pattern in (*self.shard_patterns, *self.side_patterns):
+                re.compile(f"|{pattern}")  # As it will stand among others.
+        except (re.error, RecursionError, OverflowError) as error:
+            raise ValueError(f"one of its patterns is none ({error})") from None
+
     @property
     def repeatable(self) -> bool:
         if any(source.has_unrepeatable_step for source in self.inputs):
@@ -94,6 +104,7 @@ def pattern_like(first_name: str) -> str:
 
 
 def read_claim(folder: str) -> Claim | None:
+    """None if there is none, or it is damaged: then no file of the folder counts as ours."""
     try:
         return msgspec.json.decode(storage.read_if_there(storage.join(folder, CLAIM)) or b"", type=Claim)
     except (msgspec.DecodeError, UnicodeDecodeError):

@@ -12,6 +12,7 @@ from wdsbuild.containers.base import Container, Shard, StoredSplit
 from wdsbuild.containers.layout import Layout
 from wdsbuild.containers.table import CONTAINERS, container_for
 from wdsbuild.dataset.ledger import Ledger, TokenLedger
+from wdsbuild.dataset.names import check_names
 from wdsbuild.errors import DamagedError, Error, NotFoundError, StorageError, UsageError, masked, printable
 from wdsbuild.fingerprints import digest
 from wdsbuild.inputs.find.ours import is_store
@@ -96,6 +97,9 @@ class TokenizerInfo(msgspec.Struct):
     eos: str | None = None
     """The tokens of `bos_id` and `eos_id`. Release 1.0 did not record them."""
 
+    def __post_init__(self) -> None:
+        check_names(self.files, most_parts=1)
+
 
 class Manifest(msgspec.Struct):
     format_version: int
@@ -116,6 +120,9 @@ class Manifest(msgspec.Struct):
             raise ValueError("it lacks its tokenizer")
         if not isinstance(self.recipe["format"], str) or self.recipe["format"] not in CONTAINERS:
             raise ValueError("its recipe names no known format")
+        check_names(self.splits, most_parts=1)
+        for name, split in self.splits.items():
+            check_names((shard.name.removeprefix(f"{name}/") for shard in split.shards), most_parts=1)
 
     @property
     def container(self) -> Container:
@@ -212,11 +219,6 @@ def load(folder: str) -> Manifest:
                 "Make a dataset of it with `wdsbuild build STORE --out DIR`, and give that."
             ) from None
         raise DamagedError(f"{url} is damaged, or not wdsbuild's: {error}. Copy or build the dataset again.") from None
-    names = [*manifest.splits]
-    names += [shard.name.removeprefix(f"{name}/") for name, split in manifest.splits.items() for shard in split.shards]
-    for name in (*names, *(manifest.tokenizer.files if manifest.tokenizer else ())):
-        if "/" in name or name.startswith(".") or not name:
-            raise DamagedError(f"{url} names {name!r}, which is not a file of the dataset. Build the dataset again.")
     return manifest
 
 

@@ -1,11 +1,12 @@
 """A build, from the call to the manifest."""
 
-from functools import partial
 from typing import Any, Unpack
 
 from wdsbuild import storage
+from wdsbuild.dataset.claim import Claim
 from wdsbuild.dataset.manifest import Manifest, as_dict
-from wdsbuild.dataset.output import Destination, Output, Request, Written, open_output, work_url
+from wdsbuild.dataset.output import OutputFolder, Request, open_output, work_url
+from wdsbuild.dataset.publish import publish, up_to_date
 from wdsbuild.execution.machine import has_one_thread, peak_memory
 from wdsbuild.execution.progress import Progress
 from wdsbuild.execution.runner import Runner, start_executor
@@ -68,27 +69,32 @@ def run(call: Call) -> dict[str, Any]:
     stages = Stages.of(settings, corpus)
     progress.warn_of(advice.on_call(settings, stages.planner))
     claim = claim_of(corpus, settings.recipe, stages.container, [*settings.splits, *settings.recipe.subset])
-    settle_engine = partial(corpus.settle_engine, runtime.engine, progress, may_fork and runtime.workers != 1)
     if runtime.dry_run:
-        groups = file_groups(corpus.sources, settings.recipe, claim.with_engine(settle_engine(None)))
-        return dry_run(settings, corpus, stages, groups, progress, may_fork)
+        claim = claim.with_engine(corpus.settle_engine(runtime, None, progress, may_fork))
+        return dry_run(
+            settings, corpus, stages, file_groups(corpus.sources, settings.recipe, claim), progress, may_fork
+        )
 
-    request = Request(claim, corpus.urls, tokenizer_copies(corpus.tokenizer), settle_engine)
+    request = Request(claim, corpus.urls, tokenizer_copies(corpus.tokenizer))
     with open_output(out, request, runtime, progress) as output:
-        if output.finished:
-            return as_dict(output.finished)
+        if finished := up_to_date(output):
+            return as_dict(finished)
+        claim = output.claim_with(corpus.settle_engine(runtime, output.resumed_engine, progress, may_fork))
         folders = [("work directory", work.url), ("output folder", out)]
         with start_executor(runtime, folders, corpus.local_files, may_fork) as executor:
-            return as_dict(_flow(Runner(executor, progress, work, runtime.memory), settings, corpus, stages, output))
+            runner = Runner(executor, progress, work, runtime.memory)
+            return as_dict(_flow(runner, settings, corpus, stages, claim, output))
 
 
-def _flow(runner: Runner, settings: Settings, corpus: Corpus, stages: Stages, output: Output) -> Manifest:
+def _flow(
+    runner: Runner, settings: Settings, corpus: Corpus, stages: Stages, claim: Claim, output: OutputFolder
+) -> Manifest:
     """inputs ─▶ token store ─▶ route ─▶ selectors ─▶ pack ─▶ mix ─▶ shuffle ─▶ container."""
-    groups = file_groups(corpus.sources, settings.recipe, output.claim)
+    groups = file_groups(corpus.sources, settings.recipe, claim)
     watch = DiskWatch(stages.space, known_size(groups), runner.work.url, output.url, runner.progress)
     tokenized = join_sources(runner, corpus.sources, tokenize(runner, stages.tokenizing, groups, watch))
     stores = [one.store for one in tokenized]
-    runner = runner.within(digest(output.claim.fingerprint, [store.fingerprint for store in stores]))
+    runner = runner.within(digest(claim.fingerprint, [store.fingerprint for store in stores]))
 
     accounts = plan_build(runner, settings, corpus, stages, tokenized)
     plans = accounts.plans
@@ -97,7 +103,7 @@ def _flow(runner: Runner, settings: Settings, corpus: Corpus, stages: Stages, ou
     container = with_record_types(runner, stages.container, plans, settings.recipe.prefix)
     volumes = cut_into_volumes(stores, plans[0].layout.length)
 
-    def write_files(destination: Destination) -> Written:
+    with output.writing() as destination:
         id_tables = write_id_tables(runner, stores, volumes, destination) if accounts.counts().ids else []
         shards = shard_tasks(runner.work, plans, samples, container, settings.recipe.prefix, destination)
         signed = [source.given.recipe.near_dedup for source in corpus.sources]
@@ -105,12 +111,11 @@ def _flow(runner: Runner, settings: Settings, corpus: Corpus, stages: Stages, ou
         receipts = write(runner, plans, shards, provenance, stages.container, destination.url)
         fates = [(done.volume.source, done.fates) for done in receipts.volumes]
         write_funnels(destination.url, accounts.source_names, fates)
-        manifest = accounts.manifest(receipts, stages.container)
-        index = accounts.provenance_index(manifest, receipts, id_tables, output.url)
-        report = _run_report(runner, settings.runtime.backend, manifest, receipts)
-        return Written(manifest, index, report | as_dict(corpus.run_inputs()))
-
-    return output.commit(write_files)
+    manifest = accounts.manifest(receipts, stages.container)
+    index = accounts.provenance_index(manifest, receipts, id_tables, output.url)
+    report = _run_report(runner, settings.runtime.backend, manifest, receipts)
+    publish(output, manifest, index, report | as_dict(corpus.run_inputs()))
+    return manifest
 
 
 def _in_final_order(runner: Runner, plan: SplitPlan) -> Samples:

@@ -2,20 +2,20 @@
 
 import hashlib
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, Unpack
 
 import xxhash
 
 from wdsbuild import storage
 from wdsbuild.dataset.manifest import as_dict, for_manifest, recorded_reading
-from wdsbuild.dataset.output import Request
+from wdsbuild.dataset.output import Request, open_output
 from wdsbuild.documents import Tally
 from wdsbuild.errors import InputError, masked
 from wdsbuild.execution.machine import has_one_thread
 from wdsbuild.execution.progress import Progress
 from wdsbuild.execution.runner import Runner, start_executor
-from wdsbuild.execution.work import Done, Receipt, Work
+from wdsbuild.execution.work import Work
+from wdsbuild.inputs.find.ours import SECTION_FOLDER
 from wdsbuild.options.fields import Recipe
 from wdsbuild.options.keywords import Inputs, Location, TokenizeKeywords
 from wdsbuild.pipeline import advice
@@ -26,7 +26,7 @@ from wdsbuild.pipeline.collect import Tokenized
 from wdsbuild.pipeline.identity import file_groups, store_claim_of, store_options, tokenizer_copies
 from wdsbuild.pipeline.prepare import Corpus, Source, prepare
 from wdsbuild.store.manifest import CHAT_TEMPLATE, SectionTotals, StoreManifest, encode_table
-from wdsbuild.store.output import open_store_output
+from wdsbuild.store.output import folder_for_sections, publish, up_to_date
 from wdsbuild.tokens.section import STORE_VERSION, Counts
 
 _MOST_MATCHES = 100
@@ -68,30 +68,24 @@ def run(call: Call) -> dict[str, Any]:
     copies = tokenizer_copies(corpus.tokenizer)
     if recipe.chat_template:
         copies[CHAT_TEMPLATE] = storage.read(storage.absolute(recipe.chat_template))
-    settle_engine = partial(corpus.settle_engine, runtime.engine, progress, may_fork and runtime.workers != 1)
-    request = Request(store_claim_of(corpus, recipe, copies), corpus.urls, copies, settle_engine)
+    request = Request(store_claim_of(corpus, recipe, copies), corpus.urls, copies)
 
-    with open_store_output(out, request, runtime, progress) as output:
-        if output.finished:
-            return as_dict(output.finished)
-        work = (_FreshWork if runtime.fresh else Work)(output.sections_url)
+    with open_output(out, request, runtime, progress) as output:
+        if finished := up_to_date(output):
+            return as_dict(finished)
+        claim = output.claim_with(corpus.settle_engine(runtime, output.resumed_engine, progress, may_fork))
+        folder = folder_for_sections(output)
+        work = Work(storage.join(folder, SECTION_FOLDER))
         tokenizing = stage.Tokenizing(source.parser, source.encoder, recipe.split_seed, runtime.flush_every)
-        groups = file_groups(corpus.sources, recipe, output.claim)
+        groups = file_groups(corpus.sources, recipe, claim)
         with start_executor(runtime, [("output folder", out)], corpus.local_files, may_fork) as executor:
             runner = Runner(executor, progress, work, runtime.memory)
             (tokenized,) = stage.tokenize(runner, [tokenizing], groups, seen=lambda section: None).values()
         progress.warn_of(advice.on_reading(tokenized.counts))
         _refuse_if_useless(source, tokenized.counts)
         manifest = _manifest(corpus, recipe, tokenized, copies)
-        output.commit(manifest, tokenized.store, corpus.run_inputs())
+        publish(output, folder, manifest, tokenized.store, corpus.run_inputs())
     return as_dict(manifest)
-
-
-class _FreshWork(Work):
-    """Reuses nothing. It removes nothing either, so a store that is being replaced stays whole."""
-
-    def find(self, name: str, kind: type[Receipt]) -> Done[Receipt] | None:
-        return None
 
 
 def _refuse_if_useless(source: Source, counts: Counts) -> None:

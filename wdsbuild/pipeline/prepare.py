@@ -27,7 +27,7 @@ from wdsbuild.inputs.limits import ALL, Limits
 from wdsbuild.inputs.needed import lacking_fields, refuse_lacking_fields
 from wdsbuild.inputs.places import Located
 from wdsbuild.inputs.read import Parser
-from wdsbuild.options.fields import TRAIN, Recipe
+from wdsbuild.options.fields import TRAIN, Recipe, Runtime
 from wdsbuild.options.resolve import SourceSettings
 from wdsbuild.options.sources import naming
 from wdsbuild.pipeline import agreement
@@ -159,13 +159,13 @@ class Corpus:
     def run_inputs(self) -> RunInputs:
         return RunInputs([source.located() for source in self.sources])
 
-    def settle_engine(self, asked: str, progress: Progress, may_fork: bool, resumed: str | None) -> str | None:
+    def settle_engine(self, runtime: Runtime, resumed: str | None, progress: Progress, may_fork: bool) -> str | None:
         """Load the tokenizer's engine, and return its name and version. A resumed build keeps the one that it had."""
         if self.tokenizer is None or not self.has_text:
             return None
-        name = resumed.split()[0] if resumed and resumed != "bytes" else asked
+        name = resumed.split()[0] if resumed and resumed != "bytes" else runtime.engine
         has_template = any(source.encoder.template_fingerprint for source in self.sources)
-        start: Starter = forked if may_fork and threading.active_count() == 1 else nullcontext
+        start: Starter = forked if may_fork and runtime.workers != 1 and threading.active_count() == 1 else nullcontext
         for line in self.tokenizer.choose_engine(name, self.first_texts, special=has_template, start=start):
             progress.say(line)
         return self.tokenizer.engine

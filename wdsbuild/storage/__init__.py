@@ -209,3 +209,15 @@ def children(url: str) -> list[str]:
 def remove(url: str) -> None:
     """Remove a file, or a folder with all that it holds, if it is there."""
     storage_of(url).remove(url)
+
+
+def move(url: str, target: str) -> None:
+    """Move a file within its storage. It replaces any that is at `target`."""
+    storage_of(url).move(url, target)
+
+
+def names_below(url: str) -> list[str]:
+    """The path from a folder to each file below it, hidden ones included. Links are not followed."""
+    if not is_local(url):
+        return [entry.url.removeprefix(f"{url}/") for entry in storage_of(url).walk(url)]
+    return [os.path.relpath(os.path.join(folder, name), url) for folder, _, names in os.walk(url) for name in names]

@@ -97,6 +97,9 @@ class Storage(ABC):
     def remove(self, url: str) -> None: ...
 
     @abstractmethod
+    def move(self, url: str, target: str) -> None: ...
+
+    @abstractmethod
     def walk(self, url: str) -> Iterator[Entry]:
         """Every file below a folder, in any order."""
 

@@ -239,6 +239,10 @@ class BucketStorage(RemoteStorage):
             if path in remaining:
                 call(self._url_of(path), partial(self._fs.rm_file, path))
 
+    def move(self, url: str, target: str) -> None:
+        call(target, lambda: self._fs.cp_file(url, target))
+        self.remove(url)
+
     def walk(self, url: str) -> Iterator[Entry]:
         found = call(url, lambda: self._lister().find(url, detail=True))
         return (self._entry(info) for path, info in found.items() if not path.endswith("/"))

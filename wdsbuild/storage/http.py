@@ -73,6 +73,9 @@ class HttpStorage(RemoteStorage):
     def remove(self, url: str) -> NoReturn:
         _read_only(url)
 
+    def move(self, url: str, target: str) -> NoReturn:
+        _read_only(url)
+
     def walk(self, url: str) -> NoReturn:
         _read_only(url)
 

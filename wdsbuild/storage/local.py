@@ -169,6 +169,11 @@ class LocalStorage(Storage):
             else:
                 os.unlink(url)
 
+    def move(self, url: str, target: str) -> None:
+        with _explained("move a new file to", target):
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            os.replace(url, target)
+
     def walk(self, url: str) -> Iterator[Entry]:
         paths = list(self._paths_below(url, ()))
         # Hidden files and folders are named, but not looked into.
