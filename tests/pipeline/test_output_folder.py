@@ -193,3 +193,11 @@ def test_a_store_cannot_name_a_tokenizer_file_elsewhere(corpus, tmp_path, out):
     (store / "manifest.json").write_bytes(store_manifest.encode(manifest))
     with pytest.raises(wdsbuild.Error, match=r"is damaged.*victim"):
         build(store, out, tokenizer=None)
+
+
+def test_a_killed_build_with_a_transform_starts_again(corpus, out, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("wdsbuild.pipeline.build.plan_build", lambda *_: 1 / 0)
+        patch.setattr("wdsbuild.dataset.output.OutputFolder.tidy_after", lambda *_: None)
+        build(corpus, out, transform=dict)
+    assert (out / "build.json").exists() and build(corpus, out, transform=dict)["ledger"]["documents"]["kept"] == 300

@@ -19,6 +19,8 @@ from wdsbuild.version import __version__
 DATASET = "dataset"
 STORE = "store"
 
+NO_CACHE_KEY = "a --transform has no cache_key, so nothing shows that the files that it may read are the same"
+
 FileClaim = tuple[str, int | None, str]
 """A file's name without its folder, its size and its stamp."""
 
@@ -144,7 +146,7 @@ def changes(old: Claim, new: Claim) -> Iterator[str]:
         if changed := list(_option_changes(was.reading, now.reading)):
             yield from changed
         elif now.has_unrepeatable_step:
-            yield "a --transform has no cache_key, so nothing shows that the files that it may read are the same"
+            yield NO_CACHE_KEY
         elif was.steps is not None and _without_filters(was.steps) != _without_filters(now.steps or ()):
             yield (
                 "a step that curates the documents changed: the code of --transform or its cache_key, a benchmark "

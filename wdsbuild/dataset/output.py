@@ -13,7 +13,7 @@ from typing import Protocol
 
 from wdsbuild import storage
 from wdsbuild.dataset import manifest as manifests
-from wdsbuild.dataset.claim import DATASET, STORE, Claim, changes, holds, read_claim
+from wdsbuild.dataset.claim import DATASET, NO_CACHE_KEY, STORE, Claim, changes, holds, read_claim
 from wdsbuild.dataset.lock import locked
 from wdsbuild.dataset.manifest import CLAIM, MANIFEST, RUN, pretty
 from wdsbuild.dataset.names import refuse_links_out
@@ -257,6 +257,8 @@ class OutputFolder:
         if self._old is None:
             return []
         changed = list(dict.fromkeys(changes(self._old, self._request.claim)))
+        if NO_CACHE_KEY in changed and not self.is_finished:  # Its work is not reused, so it just starts again.
+            changed.remove(NO_CACHE_KEY)
         asked = self.runtime.engine
         engine = self._old.engine
         if engine and asked != "auto" and not engine.startswith((asked, "bytes")):
