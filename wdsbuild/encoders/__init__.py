@@ -11,5 +11,6 @@ examples.py    fine-tuning examples, with their loss masks
 template.py    --template and --completion: a record's fields, filled into text, as an Example
 chat/          --chat: a conversation, rendered by a chat template, as an Example
 pairs.py       --preference: a prompt with two answers
+own_text.py    what a record itself says, for --near-dedup and --decontaminate
 masks.py       an Example's ids, and which of them are trained
 """

@@ -7,8 +7,8 @@ bytes, and otherwise the summed width of the tokens that the text before it enco
 
 import unicodedata
 from bisect import bisect_right
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -42,6 +42,12 @@ class Example:
     """Whether it gets a document's BOS, and its EOS, which is trained."""
     routed_by: str | None = None
     remarks: frozenset[str] = frozenset()
+    make_own_text: Callable[[], str] = field(default=str, compare=False, repr=False)
+
+    @property
+    def own_text(self) -> str:
+        """What the record itself says. Without that, as for a system prompt alone, all of the text."""
+        return self.make_own_text() or self.text
 
     def __len__(self) -> int:
         return len(self.text)

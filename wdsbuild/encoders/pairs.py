@@ -1,7 +1,7 @@
 """--preference: a document is a prompt's ids, then the chosen answer's, then the rejected answer's."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import cast
 
 import numpy as np
@@ -18,6 +18,7 @@ class Pair:
     chosen: Example
     rejected: Example
     """Each side starts with the prompt."""
+    make_own_text: Callable[[], str] = field(compare=False, repr=False)
     gets_bos: bool = False
     """Whether it gets the BOS that the tokenizer puts before any text."""
     remarks: frozenset[str] = frozenset()
@@ -25,6 +26,11 @@ class Pair:
     @property
     def text(self) -> str:
         return f"{self.chosen.text}\n{self.rejected.text}"
+
+    @property
+    def own_text(self) -> str:
+        """What the record itself says: the prompt, once, and both answers."""
+        return self.make_own_text() or self.text
 
     @property
     def routed_by(self) -> str:

@@ -6,9 +6,10 @@ from typing import cast
 
 import msgspec
 
-from wdsbuild.documents import Content, Skip, text_of
+from wdsbuild.documents import Content, Several, Skip, text_of
 from wdsbuild.encoders.base import Encoder
 from wdsbuild.encoders.characters import rows_of_text
+from wdsbuild.encoders.own_text import text_of_values
 from wdsbuild.errors import BadData
 from wdsbuild.inputs.picking import Picker
 from wdsbuild.rows import IDS, Rows
@@ -17,10 +18,21 @@ from wdsbuild.rows import IDS, Rows
 @dataclass(frozen=True)
 class RawRecord:
     json: str
-    text: str
-    """What the record would be in another split, so that --dedup finds its copies there."""
+    usual: Content | None
+    """What the record would be in another split, if anything, so that its copies are found there."""
     routed_by = None
     remarks: frozenset[str] = frozenset()
+
+    @property
+    def text(self) -> str:
+        return self.json if self.usual is None else str(text_of(self.usual))
+
+    @property
+    def own_text(self) -> str:
+        if self.usual is None:
+            return text_of_values([self.json])
+        whole = self.usual.documents[-1] if isinstance(self.usual, Several) else self.usual
+        return str(getattr(whole, "own_text", self.text))
 
     def __len__(self) -> int:
         return len(self.json)
@@ -41,9 +53,9 @@ class RawPicker:
         except (TypeError, ValueError, OverflowError) as error:
             raise BadData(f"the record cannot be stored as JSON ({error})") from None
         try:
-            return RawRecord(json, str(text_of(self.usual(record))))
+            return RawRecord(json, self.usual(record))
         except (Skip, BadData):
-            return RawRecord(json, json)
+            return RawRecord(json, None)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TypeVar, cast
 
 from wdsbuild.encoders.chat.conversations import Conversation
@@ -40,10 +40,11 @@ class Escaper:
     def escape_text(self, text: str) -> str:
         return self._within(text, self._anywhere)
 
-    def restore(self, text: str, ranges: list[TextRange] | None) -> Example:
+    def restore(self, text: str, ranges: list[TextRange] | None, make_own_text: Callable[[], str] = str) -> Example:
         """The example of a rendering with escapes, in which `ranges` are trained."""
         if MARK not in text:
-            return Example(without_surrogates(text), None if ranges is None else tuple(ranges))
+            trained = None if ranges is None else tuple(ranges)
+            return Example(without_surrogates(text), trained, make_own_text=make_own_text)
         ends = [0]  # Where each escape ends in `text`.
         shifts = [0]  # How far the characters after that escape move.
         literals = []
@@ -62,7 +63,7 @@ class Escaper:
 
         text = _ESCAPE.sub(original, text)
         trained = None if ranges is None else tuple((moved(start), moved(stop)) for start, stop in ranges)
-        return Example(without_surrogates(text), trained, tuple(literals))
+        return Example(without_surrogates(text), trained, tuple(literals), make_own_text=make_own_text)
 
     def _message(self, message: Message) -> Message:
         is_usual = len(message) == 2 and message["role"] in ("user", "assistant", "system")

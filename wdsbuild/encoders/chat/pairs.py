@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from wdsbuild.documents import Skip
 from wdsbuild.encoders.base import EncoderOptions
@@ -20,6 +21,7 @@ from wdsbuild.encoders.chat.messages import WEIGHT, Message, text_of
 from wdsbuild.encoders.chat.renderer import Renderer, escaper_for
 from wdsbuild.encoders.chat.template import NoTemplate
 from wdsbuild.encoders.masks import EMPTY_ANSWER, Example
+from wdsbuild.encoders.own_text import text_of_turns, text_of_values
 from wdsbuild.encoders.pairs import Pair
 from wdsbuild.errors import BadData
 from wdsbuild.remarks import SPECIAL_AS_TEXT, TEXT_PAIR
@@ -102,7 +104,9 @@ class PairPicker:
         def example(text: str, ending: str) -> Example:
             return self._escaper.restore(self._escaper.escape_text(text) + ending, None)
 
-        return Pair(example(text_of(prompt), ""), example(chosen, eos), example(rejected, eos), gets_bos=True)
+        prompt = text_of(prompt)
+        own_text = partial(text_of_values, [chosen, rejected[len(prompt) :]])
+        return Pair(example(prompt, ""), example(chosen, eos), example(rejected, eos), own_text, gets_bos=True)
 
     def _of_messages(self, fields: Fields, sides: Sequence[object]) -> Pair:
         renderer = self._renderer
@@ -141,7 +145,8 @@ class PairPicker:
             rendering = renderer.render(conversation, remarks, prompt=not answer)
             return self._escaper.restore(rendering.closed_text if answer else rendering.text, None)
 
-        return Pair(example([]), example(chosen), example(rejected))
+        own_text = partial(text_of_turns, prompt + chosen + rejected)
+        return Pair(example([]), example(chosen), example(rejected), own_text)
 
 
 def _shared_start(one: Sequence[object], other: Sequence[object]) -> int:

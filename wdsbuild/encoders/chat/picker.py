@@ -1,6 +1,7 @@
 """--chat: a record becomes a conversation, which a chat template renders."""
 
 from dataclasses import replace
+from functools import partial
 
 from wdsbuild.documents import Several, Skip
 from wdsbuild.encoders.base import EncoderOptions
@@ -9,6 +10,7 @@ from wdsbuild.encoders.chat.fields import LAYOUTS, FieldMap, Fields
 from wdsbuild.encoders.chat.messages import WEIGHT, Message
 from wdsbuild.encoders.chat.renderer import Renderer
 from wdsbuild.encoders.masks import EMPTY_ANSWER, Example
+from wdsbuild.encoders.own_text import text_of_turns
 from wdsbuild.errors import BadData
 from wdsbuild.remarks import MASKED_EMPTY_ANSWER, SPECIAL_AS_TEXT
 from wdsbuild.tokenizing.tokenizer import Tokenizer
@@ -59,12 +61,13 @@ class ChatPicker:
     def _example(self, conversation: Conversation, remarks: set[str]) -> Example:
         train_on = self._options.train_on
         if train_on == "assistant" and (example := self._renderer.render_plain(conversation)):
-            return Example(example.text, example.trained, remarks=frozenset(remarks)) if remarks else example
+            return replace(example, remarks=frozenset(remarks)) if remarks else example
         if train_on == "last":
             conversation = _training_only(conversation, _last_answer(conversation.messages))
         rendering = self._renderer.render(conversation, remarks)
         ranges = None if train_on == "all" else rendering.ranges(_trained_turns(rendering.conversation.messages))
-        example = self._renderer.escaper.restore(rendering.closed_text, ranges)
+        own_text = partial(text_of_turns, conversation.messages)
+        example = self._renderer.escaper.restore(rendering.closed_text, ranges, own_text)
         if example.literals:
             remarks.add(SPECIAL_AS_TEXT)
         return replace(example, remarks=frozenset(remarks)) if remarks else example

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import xxhash
 
@@ -17,6 +17,7 @@ from wdsbuild.encoders.chat.stops import EXCHANGE, Stops, no_stop_token
 from wdsbuild.encoders.chat.template import MARK, ChatTemplate, load_templates
 from wdsbuild.encoders.chat.turns import TurnFinder
 from wdsbuild.encoders.masks import Example, TextRange
+from wdsbuild.encoders.own_text import text_of_turns
 from wdsbuild.errors import BadData, Error, UsageError
 from wdsbuild.remarks import UNUSED_FIELD, remark
 from wdsbuild.tokenizing.tokenizer import Tokenizer
@@ -141,7 +142,7 @@ class Renderer:
         if not ranges:
             return None
         text = setup.stops.closed(messages, text)
-        return self.escaper.restore(text, setup.with_stops(text, ranges))
+        return self.escaper.restore(text, setup.with_stops(text, ranges), partial(text_of_turns, messages))
 
     def render(self, given: Conversation, remarks: set[str], *, prompt: bool = False) -> Rendering:
         """`prompt` adds the generation prompt. The remarks are added to `remarks`."""
