@@ -9,8 +9,12 @@ from pathlib import Path
 
 
 def usable_workers(memory_each: int, proc: Path = Path("/proc/self"), cgroups: Path = Path("/sys/fs/cgroup")) -> int:
-    """The cores that we may run on, less what a control group's processor or memory limit rules out."""
+    """The cores that we may run on, less what the memory, Slurm or a control group's limits rule out."""
     limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // memory_each)
+    for name in ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE"):  # Not every site binds a job to its cores.
+        if os.environ.get(name, "").isdecimal():
+            limits.append(int(os.environ[name]))
     for group in _control_groups(proc, cgroups):
         match _words(group / "cpu.max") or _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us"):
             case [quota, period] if quota.isdecimal():
