@@ -2,12 +2,10 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Generic, Self, TypeVar, cast
 
-from wdsbuild.execution.feeds import Feed
 from wdsbuild.execution.machine import peak_memory
 
 Result = TypeVar("Result")
@@ -51,15 +49,6 @@ class Executor(ABC):
         SHARED_VALUES[key] = value
         self._shared_keys.append(key)
         return Shared(key)
-
-    @property
-    def has_feeds(self) -> bool:
-        """Whether its workers can take from `feeds`."""
-        return False
-
-    def feeds(self, makers: Sequence[Callable[[], Iterable[Value]]]) -> AbstractContextManager[list[Feed[Value]]]:
-        """A feed of what each of `makers` gives. Each runs in a process of its own, beside the workers."""
-        raise NotImplementedError
 
     @abstractmethod
     def run(self, tasks: Iterable[Task[Result]]) -> Iterator[tuple[int, Result]]:

@@ -59,10 +59,12 @@ class Processes(Executor):
 
     @property
     def has_feeds(self) -> bool:
+        """Whether `feeds` can be used. Their sockets need short paths."""
         return len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_SOCKET_FOLDER
 
     @contextmanager
     def feeds(self, makers: Sequence[Callable[[], Iterable[Value]]]) -> Iterator[list[Feed[Value]]]:
+        """A feed of what each of `makers` gives. Each runs in a process of its own, beside the workers."""
         with tempfile.TemporaryDirectory(prefix="wds") as folder, Processes(len(makers), self._may_fork) as feeders:
             feeds = [Feed[Value](os.path.join(folder, str(number))) for number in range(len(makers))]
             shared = feeders.share(list(zip(feeds, makers)))

@@ -1,7 +1,7 @@
 """The first stage: inputs to a token store. It is the only one that sees text."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import cast
@@ -10,6 +10,7 @@ from wdsbuild.documents import Content, Parsed, Strings
 from wdsbuild.encoders.base import Encoder
 from wdsbuild.execution.executor import Shared, Task
 from wdsbuild.execution.feeds import Feed
+from wdsbuild.execution.processes import Processes
 from wdsbuild.execution.runner import Runner
 from wdsbuild.execution.work import Work
 from wdsbuild.inputs.read import Parser
@@ -97,9 +98,8 @@ def _tasks(
 ) -> Iterator[Iterator[Task[Made]]]:
     work = runner.work
     executor = runner.executor
-    readers = readers_of(
-        groups, executor.workers, executor.has_feeds, lambda group: bool(work.find(group.key, _Listing))
-    )
+    feeders = executor if isinstance(executor, Processes) and executor.has_feeds else None
+    readers = readers_of(groups, executor.workers, bool(feeders), lambda group: bool(work.find(group.key, _Listing)))
     lanes = feeder_lanes(groups, readers, executor.workers)
     makers = [
         partial(_fed_parcels, work, sources.get(), [(number, groups[number]) for number in lane]) for lane in lanes
@@ -116,8 +116,11 @@ def _tasks(
             first = worker % len(feeds)
             yield partial(_tokenize_fed, work, sources, feeds[first:] + feeds[:first])
 
-    with executor.feeds(makers) if makers else nullcontext([]) as feeds:
-        yield tasks(feeds)
+    if feeders and makers:
+        with feeders.feeds(makers) as feeds:
+            yield tasks(feeds)
+    else:
+        yield tasks([])
 
 
 _Fed = tuple[int, int, Parcel]
