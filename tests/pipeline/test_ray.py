@@ -13,6 +13,7 @@ import pytest
 from tests.corpora import build, digests, run
 from tests.pipeline.test_corpus_steps import STEPS, name_of, options_for, two_sources
 from tests.pipeline.test_safety import crash_before_writing
+from wdsbuild import storage
 
 pytestmark = pytest.mark.xdist_group("ray")
 
@@ -74,6 +75,44 @@ def test_a_store_is_made_and_used_on_ray(ray_environment, corpus, tmp_path, out)
     result = subprocess.run(arguments, env=os.environ | ray_environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert digests(out) == digests(tmp_path / "text")
+
+
+def on_ray(script, environment, *arguments):
+    start = "import os, sys, time, ray, wdsbuild; ray.init('local', num_cpus=2, include_dashboard=False)\n"
+    command = [sys.executable, "-c", start + script, *arguments]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=240)
+
+
+def test_a_task_that_keeps_running_out_of_memory_ends_the_build(ray_environment):
+    script = (
+        "from wdsbuild.execution.cluster import _Cluster\n"
+        "with _Cluster(None) as cluster: list(cluster.run([lambda: [time.sleep(600)]]))"
+    )
+    always_short = {"RAY_memory_usage_threshold": "0.001", "RAY_min_memory_free_bytes": "-1"}
+    result = on_ray(script, ray_environment | always_short)
+    assert "ran out of memory" in result.stderr and "Lower --memory" in result.stderr, result.stderr
+
+
+def test_a_task_whose_worker_died_runs_again(ray_environment, tmp_path):
+    script = (
+        "from wdsbuild.execution.cluster import _Cluster\n"
+        "def task(marker=sys.argv[1]):\n"
+        "    if not os.path.exists(marker): os.mkdir(marker); os._exit(1)\n"
+        "    return ['done']\n"
+        "with _Cluster(None) as cluster: print(list(cluster.run([task])))"
+    )
+    result = on_ray(script, ray_environment, tmp_path / "marker")
+    assert "[(0, 'done')]" in result.stdout, result.stderr
+
+
+def test_a_node_that_cannot_read_a_remote_input_is_named_at_once(ray_environment, corpus, bucket, out):
+    storage.write(f"{bucket}/a.jsonl", b'{"text": "one"}\n')
+    script = (
+        "os.environ['AWS_SECRET_ACCESS_KEY'] = 'testsecret'\n"  # Only the driver has the right one.
+        "wdsbuild.build(sys.argv[1:3], sys.argv[3], tokenizer='bytes', seq_len=64, backend='ray')"
+    )
+    result = on_ray(script, ray_environment | {"AWS_SECRET_ACCESS_KEY": "wrong"}, corpus, f"{bucket}/a.jsonl", out)
+    assert "The Ray node" in result.stderr and f"cannot read the input {bucket}/a.jsonl" in result.stderr, result.stderr
 
 
 def test_two_nodes_of_which_one_is_killed(ray_environment, large_corpus, tmp_path):

@@ -21,7 +21,7 @@ Receipt = TypeVar("Receipt")
 def start_executor(
     runtime: Runtime, folders: Sequence[tuple[str, str]], inputs: Sequence[str], may_fork: bool
 ) -> AbstractContextManager[Executor]:
-    """Workers must be able to see `folders`, each given with what it is, and the local files `inputs`."""
+    """Workers must be able to see `folders`, each given with what it is, and the files `inputs`."""
     if runtime.backend == "ray":
         from wdsbuild.execution.cluster import connect
 

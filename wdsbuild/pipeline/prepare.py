@@ -36,6 +36,7 @@ from wdsbuild.pipeline.earlier import Earlier, check_comparable
 from wdsbuild.pipeline.select.route import Route
 from wdsbuild.reader import Reader
 from wdsbuild.remarks import ABSENT_FIELD, UNUSED_FIELD, of_kind
+from wdsbuild.storage.base import root_of
 from wdsbuild.store.opened import OpenStore
 from wdsbuild.tokenizing import advice as tokenizer_advice
 from wdsbuild.tokenizing.files import read_files
@@ -145,10 +146,13 @@ class Corpus:
 
     @property
     def local_files(self) -> list[str]:
-        """One local file of each source and store, by which to check that a worker sees them."""
-        firsts = [source.files[0].url for source in self.sources if source.files and source.files[0].portable]
-        firsts += [storage.join(store.url, MANIFEST) for store in self.stores]
-        return [url for url in firsts if url and storage.is_local(url)]
+        """One file of each source in each storage, and of each store, by which to check that a worker reads them."""
+        firsts: dict[tuple[int, str], str] = {}
+        for number, source in enumerate(self.sources):
+            for file in source.files:
+                if file.portable and file.url:
+                    firsts.setdefault((number, "" if storage.is_local(file.url) else root_of(file.url)), file.url)
+        return [*firsts.values(), *(storage.join(store.url, MANIFEST) for store in self.stores)]
 
     @property
     def engine(self) -> str:
