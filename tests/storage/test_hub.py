@@ -94,7 +94,7 @@ def test_a_large_file_is_written_whole_or_not_at_all(hub, monkeypatch):
         hub.commits.append(Path(path_or_fileobj).read_bytes())
 
     monkeypatch.setattr(huggingface_hub.HfApi, "upload_file", upload_file)
-    data = os.urandom(buckets.UPLOAD_PART_BYTES + 5)
+    data = os.urandom(buckets.LEAST_PART_BYTES + 5)
     with pytest.raises(ZeroDivisionError), storage.create(hub.file) as sink:
         sink.write(data)
         raise ZeroDivisionError

@@ -67,7 +67,7 @@ def test_upload_parts_are_equal(bucket, monkeypatch):
     with storage.create(f"{bucket}/file") as sink:
         for portion in portions:
             sink.write(portion)
-    assert sizes == [buckets.UPLOAD_PART_BYTES, buckets.UPLOAD_PART_BYTES, 7 << 20]
+    assert sizes == [buckets.LEAST_PART_BYTES, buckets.LEAST_PART_BYTES, 7 << 20]
     assert storage.read(f"{bucket}/file") == b"".join(portions)
 
 
@@ -298,3 +298,15 @@ def test_an_azure_container_is_no_credential():
     assert redact(f"Cannot read {url}.") == f"Cannot read {url}."
     assert redact("abfss://user:secret@account/a") == "abfss://account/a"
     assert redact("https://token@host/a") == "https://host/a"
+
+
+def test_a_file_of_too_many_parts_fits_once_its_size_is_expected(bucket, monkeypatch):
+    monkeypatch.setattr(buckets, "LEAST_PART_BYTES", 5 << 20)
+    for module in ("buckets", "s3"):
+        monkeypatch.setattr(f"wdsbuild.storage.{module}.MOST_PARTS", 3)
+    data = os.urandom(16 << 20)
+    with pytest.raises(StorageError, match=r"more than the 3 parts.*--max-size"):
+        storage.write(f"{bucket}/file", data)
+    with storage.expecting(len(data)):
+        storage.write(f"{bucket}/file", data)
+    assert storage.read(f"{bucket}/file") == data

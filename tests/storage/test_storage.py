@@ -11,7 +11,7 @@ from wdsbuild.storage import base, buckets
 DATA = bytes(range(256)) * 1000
 
 
-@pytest.mark.parametrize("size", [10, buckets.UPLOAD_PART_BYTES * 2 + 5])
+@pytest.mark.parametrize("size", [10, buckets.LEAST_PART_BYTES * 2 + 5])
 def test_a_failed_write_publishes_nothing(tmp_path, bucket, size):
     import s3fs
 

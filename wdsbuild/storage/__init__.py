@@ -23,12 +23,13 @@ import io
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TypeVar
 from urllib.parse import quote, unquote, urlsplit
 
 from wdsbuild.errors import ForbiddenOrAbsentError, NotFoundError, UsageError, redact, warn
-from wdsbuild.storage.base import Bytes, Entry, Sink, Storage
+from wdsbuild.storage import local
+from wdsbuild.storage.base import EXPECTED_BYTES, Bytes, Entry, Sink, Storage
 from wdsbuild.storage.local import LocalStorage, map_in_threads
 
 Item = TypeVar("Item")
@@ -189,10 +190,26 @@ def create(url: str, *, durable: bool = True) -> AbstractContextManager[Sink]:
     return storage_of(url).create(url, durable)
 
 
+@contextmanager
+def expecting(size: int) -> Iterator[None]:
+    """Say about how large the files that are created within may be. A bucket's part size is chosen from that."""
+    token = EXPECTED_BYTES.set(size)
+    try:
+        yield
+    finally:
+        EXPECTED_BYTES.reset(token)
+
+
 def write(url: str, data: Bytes, *, durable: bool = True) -> None:
     """Write a whole file, as `create` does."""
     with create(url, durable=durable) as sink:
         sink.write(data)
+
+
+def start_sync(url: str) -> None:
+    """Begin what `sync` does for a file, without waiting."""
+    if is_local(url):
+        local.start_sync(url)
 
 
 def sync(url: str) -> None:

@@ -33,6 +33,9 @@ REMINDER_SECONDS = 60
 
 _CHOSEN_PATIENCE: ContextVar[float | None] = ContextVar("patience", default=None)
 
+EXPECTED_BYTES: ContextVar[int] = ContextVar("expected_bytes", default=0)
+"""About how large the files that this thread writes may be. See `storage.expecting`."""
+
 ABANDONED: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 """A thread that reads ahead puts an event here. Once the event is set, its reads are no longer retried."""
 

@@ -1,6 +1,7 @@
 """Any storage that fsspec reaches. s3.py and hub.py add what is particular to S3 and to the Hugging Face hub."""
 
 import errno
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +14,7 @@ from fsspec import AbstractFileSystem
 
 from wdsbuild.errors import Error, NotFoundError, StorageError, UsageError, first_line
 from wdsbuild.storage.base import (
+    EXPECTED_BYTES,
     PORTION_BYTES,
     Bytes,
     Entry,
@@ -29,7 +31,10 @@ from wdsbuild.storage.remote import RemoteStorage, Reply, stamps_differ
 Result = TypeVar("Result")
 
 READ_BYTES = 8 << 20
-UPLOAD_PART_BYTES = 16 << 20
+LEAST_PART_BYTES = 16 << 20
+MOST_PART_BYTES = 5 << 30
+MOST_PARTS = 10_000
+"""What S3 and the services like it take for one file."""
 _STAMP_KEYS = ("ETag", "etag", "md5Hash", "blob_id", "mtime", "LastModified", "updated", "created")
 
 
@@ -105,12 +110,22 @@ def window_stop(start: int, stop: int | None) -> int:
     return start + min(growing_size, READ_BYTES)
 
 
+def part_bytes_for(expected_bytes: int) -> int:
+    """The size of upload parts, in whole MiB, with which a file may be twice as large as expected.
+
+    >>> part_bytes_for(4 * 10**9) >> 20, part_bytes_for(200 * 10**9) >> 20
+    (16, 39)
+    """
+    mebibytes = math.ceil(2 * expected_bytes / MOST_PARTS / (1 << 20))
+    return min(max(mebibytes << 20, LEAST_PART_BYTES), MOST_PART_BYTES)
+
+
 class Upload(ABC):
     """A large file on its way to a storage. Nothing is published before `commit`."""
 
     @abstractmethod
     def add(self, part: bytes) -> None:
-        """Append an upload part. All but the last have UPLOAD_PART_BYTES, since Cloudflare R2 takes only equal ones."""
+        """Append an upload part. All but the last have one size, since Cloudflare R2 takes only equal ones."""
 
     @abstractmethod
     def commit(self) -> None: ...
@@ -198,7 +213,8 @@ class BucketStorage(RemoteStorage):
 
     @contextmanager
     def create(self, url: str, durable: bool) -> Iterator[Sink]:
-        sink = _UploadPartCutter(partial(self._start_upload, url))
+        part_bytes = part_bytes_for(EXPECTED_BYTES.get())
+        sink = _UploadPartCutter(part_bytes, partial(self._start_upload, url, part_bytes))
         try:
             yield sink
             rest = bytes(sink.pending)
@@ -214,8 +230,8 @@ class BucketStorage(RemoteStorage):
                     sink.upload.discard()
             raise
 
-    def _start_upload(self, url: str) -> Upload:
-        return _DeferredUpload(self._fs, url)
+    def _start_upload(self, url: str, part_bytes: int) -> Upload:
+        return _DeferredUpload(self._fs, url, part_bytes)
 
     def children(self, url: str) -> list[str]:
         try:
@@ -254,7 +270,8 @@ class BucketStorage(RemoteStorage):
 class _UploadPartCutter:
     """Cuts what is written into upload parts. The upload starts with the first full one."""
 
-    def __init__(self, start_upload: Callable[[], Upload]) -> None:
+    def __init__(self, part_bytes: int, start_upload: Callable[[], Upload]) -> None:
+        self._part_bytes = part_bytes
         self._start_upload = start_upload
         self.upload: Upload | None = None
         self.pending = bytearray()
@@ -262,10 +279,10 @@ class _UploadPartCutter:
     def write(self, data: Bytes) -> None:
         rest = memoryview(data)
         while rest:
-            room = UPLOAD_PART_BYTES - len(self.pending)
+            room = self._part_bytes - len(self.pending)
             self.pending += rest[:room]
             rest = rest[room:]
-            if len(self.pending) == UPLOAD_PART_BYTES:
+            if len(self.pending) == self._part_bytes:
                 self.upload = self.upload or self._start_upload()
                 self.upload.add(bytes(self.pending))
                 self.pending.clear()
@@ -274,9 +291,9 @@ class _UploadPartCutter:
 class _DeferredUpload(Upload):
     """An upload through an fsspec file. Autocommit is off, or closing after an exception would publish half a file."""
 
-    def __init__(self, fs: AbstractFileSystem, url: str) -> None:
+    def __init__(self, fs: AbstractFileSystem, url: str, part_bytes: int) -> None:
         self._url = url
-        self._file = call(url, lambda: fs.open(url, "wb", autocommit=False, block_size=UPLOAD_PART_BYTES))
+        self._file = call(url, lambda: fs.open(url, "wb", autocommit=False, block_size=part_bytes))
 
     @contextmanager
     def _without_retries(self) -> Iterator[None]:

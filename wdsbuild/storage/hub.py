@@ -48,7 +48,7 @@ class HubStorage(BucketStorage):
             raise changed(file.url)
         return found
 
-    def _start_upload(self, url: str) -> Upload:
+    def _start_upload(self, url: str, part_bytes: int) -> Upload:
         return _WholeUpload(self._fs, url)
 
 

@@ -185,12 +185,11 @@ class LocalStorage(Storage):
         if real in ancestors:  # A link leads back to a folder that is being walked.
             return
         with _explained("list", url), suppress(FileNotFoundError), os.scandir(url) as entries:
-            children = [(entry.path, entry.is_dir()) for entry in entries]
-            for path, is_folder in children:
-                if is_folder and not _is_hidden(path):
-                    yield from self._paths_below(path, (*ancestors, real))
+            for entry in entries:
+                if entry.is_dir() and not _is_hidden(entry.path):
+                    yield from self._paths_below(entry.path, (*ancestors, real))
                 else:
-                    yield path
+                    yield entry.path
 
     def glob(self, pattern: str) -> list[str]:
         return glob.glob(pattern, recursive=True)

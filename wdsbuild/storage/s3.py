@@ -15,7 +15,7 @@ from fsspec.asyn import sync
 
 from wdsbuild.errors import ForbiddenOrAbsentError, NotFoundError, StorageError, require
 from wdsbuild.storage.base import Entry, Transient
-from wdsbuild.storage.buckets import AccessDenied, BucketStorage, Upload, call, explained, window_stop
+from wdsbuild.storage.buckets import MOST_PARTS, AccessDenied, BucketStorage, Upload, call, explained, window_stop
 from wdsbuild.storage.remote import Reply, parse_content_range
 
 _KEYS_IN_A_DELETE = 1000
@@ -100,7 +100,7 @@ class S3Storage(BucketStorage):
             raise denial from None
         return str(objects[0]["Key"]) if objects else None
 
-    def _start_upload(self, url: str) -> Upload:
+    def _start_upload(self, url: str, part_bytes: int) -> Upload:
         return _MultipartUpload(self._fs, url)
 
     def _remove_files(self, url: str, paths: list[str]) -> None:
@@ -159,6 +159,11 @@ class _MultipartUpload(Upload):
 
     def add(self, part: bytes) -> None:
         number = len(self._upload_parts) + 1
+        if number > MOST_PARTS:
+            raise StorageError(
+                f"{self._url} needs more than the {MOST_PARTS:,} parts that S3 takes. "
+                "Make the shards smaller, with --max-size."
+            )
         answer = self._send("upload_part", PartNumber=number, Body=part)
         receipt: dict[str, object] = {name: answer[name] for name in ("ETag", "ChecksumSHA256") if name in answer}
         self._upload_parts.append({"PartNumber": number, **receipt})
