@@ -56,7 +56,7 @@ def test_a_copy_is_wrong_until_it_is_indexed(tmp_path, capsys, transfer, format,
     first, copy = make(tmp_path / "first", format=format), tmp_path / "copy"
     before = files_of(first)
     transfer(first, copy)
-    assert wrong_lists(copy, capsys) == {f"train.{ending}", f"validation.{ending}"}
+    assert wrong_lists(copy, capsys) == {file.name for file in copy.glob(f"*.{ending}")} != set()
     index(copy)
     assert wdsbuild.verify(copy)["ok"]
     assert files_of(copy) == {name: data.replace(bytes(first), bytes(copy)) for name, data in before.items()}
@@ -150,7 +150,7 @@ def test_links_lead_to_the_same_folder(tmp_path):
 def test_an_upload_is_indexed_in_its_bucket(tmp_path, bucket, capsys):
     for name, data in files_of(make(tmp_path / "out", format="megatron")).items():
         storage.write(f"{bucket}/data/{name}", data)
-    assert wrong_lists(f"{bucket}/data", capsys) == {"train.blend", "validation.blend"}
+    assert wrong_lists(f"{bucket}/data", capsys) == {"train.blend", "validation.blend", "validation.full.blend"}
     index(f"{bucket}/data")
     assert storage.read(f"{bucket}/data/validation.blend").decode() == f"{bucket}/data/validation-000000\n"
     assert wdsbuild.verify(f"{bucket}/data/".replace("s3:", "s3a:"))["ok"]

@@ -145,13 +145,14 @@ def test_a_mix_is_traced_both_ways(mix, out, capsys):
     assert len(table) == 295 and all(row["fate"] == "kept" and row["used"] == row["tokens"] for row in table)
 
 
-def test_validation_by_source_and_a_given_split(mix, corpus, tmp_path, out):
+def test_validation_by_source_and_a_given_split(mix, tmp_path, out):
     convert(None, out, mix=mix, validation_by_source=True, subset="few=validation_code:2")
     for name, documents in SOURCES.items():
         assert documents_of(out, f"validation_{name}") == expected(documents, "validation")
     assert documents_of(out, "few") == expected(SOURCES["code"], "validation")[:2]
-    manifest = convert(None, tmp_path / "given", mix=mix, split={"test": str(corpus)})
-    assert documents_of(tmp_path / "given", "test") == list(map(reference.as_bytes, SOURCES["web"]))
+    test = [f"Only in the test split: {number}." for number in range(20)]
+    manifest = convert(None, tmp_path / "given", mix=mix, split={"test": save(tmp_path / "test.jsonl", test)})
+    assert documents_of(tmp_path / "given", "test") == list(map(reference.as_bytes, test))
     assert "source" not in manifest["splits"]["test"]["shards"][0]
 
 
@@ -208,7 +209,8 @@ def test_refusals_that_need_the_counts(mix, corpus, tmp_path, out, monkeypatch):
 def test_an_empty_split_has_no_shard(corpus, out, capsys):
     convert(corpus, out, validation_frac=1e-9)
     assert "validation is empty" in capsys.readouterr().err
-    assert [(file.name, file.stat().st_size) for file in out.glob("validation*")] == [("validation.blend", 0)]
+    sizes = {file.name: file.stat().st_size for file in out.glob("validation*")}
+    assert sizes == {"validation.blend": 0, "validation.full.blend": 0}
     assert wdsbuild.verify(out)["ok"]
     with pytest.raises(wdsbuild.Error, match="validation is empty"):
         wdsbuild.Dataset(out, split="validation")
@@ -242,7 +244,7 @@ def test_a_place_that_megatron_cannot_use_is_mended_by_url_prefix(corpus, tmp_pa
     convert(corpus, out, shards=2)
     assert "cuts a blend at white space" in capsys.readouterr().err
     convert(corpus, out, shards=2, url_prefix="https://user:secret@example.org/data")
-    assert "reads only local folders" in capsys.readouterr().err
+    assert "only from a disk" in capsys.readouterr().err
     assert "secret" not in (out / "train.blend").read_text()
     (tmp_path / "link").symlink_to(out)
     convert(corpus, out, shards=2, url_prefix=str(tmp_path / "link"))
@@ -261,9 +263,9 @@ def test_a_folders_name_stays_text_in_the_loading_lines(corpus, tmp_path):
 
 def test_in_a_bucket(corpus, bucket, capsys):
     convert(corpus, f"{bucket}/data")
-    assert not capsys.readouterr().err
+    assert "only from a disk" in capsys.readouterr().err
     assert wdsbuild.storage.read(f"{bucket}/data/train.blend").decode() == f"{bucket}/data/train-000000\n"
-    with pytest.raises(wdsbuild.Error, match="mmap=False, object_storage_config"):
+    with pytest.raises(wdsbuild.Error, match="Copy the folder to a disk"):
         wdsbuild.Dataset(f"{bucket}/data")
 
 

@@ -159,3 +159,27 @@ def test_a_blend_gives_the_asked_shares(tmp_path, process_group):
     assert samples == [wanted[shard][at] for shard, at in zip(blend.dataset_index[:500], blend.dataset_sample_index)]
     drawn = Counter(shards[shard]["source"] for shard in blend.dataset_index[:500])
     assert [drawn[0], drawn[1]] == pytest.approx([150, 350], abs=2)
+
+
+def test_each_way_of_validating_has_its_blend(tmp_path, process_group):
+    out = tmp_path / "out"
+    mix = {str(save(tmp_path / f"{seed}.jsonl", texts(90, seed))): 1 for seed in (1, 2)}
+    shards = build(None, out, mix=mix, format="megatron", validation_frac=0.2)["splits"]["validation"]["shards"]
+
+    def validation_set(blend, samples):
+        config = GPTDatasetConfig(
+            random_seed=0,
+            sequence_length=LENGTH,
+            blend_per_split=[None, get_blend_from_list((out / blend).read_text().split()), None],
+            full_validation=samples is None,
+            tokenizer=SimpleNamespace(vocab_size=257, eod=256, eos=256, unique_identifiers={"class": "bytes"}),
+            reset_position_ids=False,
+            reset_attention_mask=False,
+            eod_mask_loss=False,
+        )
+        return BlendedMegatronDatasetBuilder(GPTDataset, [0, samples, 0], lambda: True, config).build()[1]
+
+    epoch = sum((shard["bytes"] // 2 - 1) // LENGTH for shard in shards)
+    assert len(shards) == 2
+    assert len(validation_set("validation.full.blend", None)) == epoch
+    assert len(validation_set("validation.blend", 3 * epoch)) >= 3 * epoch

@@ -141,7 +141,7 @@ class Container(ABC):
         return [shard_name]
 
     def side_file_names(self, split: str) -> list[str]:
-        """All that `side_files` and `index_files` may give, in a dataset that has a split of this name."""
+        """All that `side_files`, `evaluation_lists` and `index_files` may give for a split of this name."""
         return []
 
     def cache_patterns(self, stem: str) -> list[str]:
@@ -164,6 +164,10 @@ class Container(ABC):
 
     def side_files(self, split: StoredSplit) -> dict[str, bytes]:
         """Lists of a split's shards. `split.url` is where the trainer sees the folder."""
+        return {}
+
+    def evaluation_lists(self, split: StoredSplit) -> dict[str, bytes]:
+        """As `side_files`, for a trainer that reads a held-out split exactly once."""
         return {}
 
     def index_files(self, splits: Sequence[StoredSplit]) -> dict[str, bytes]:

@@ -28,8 +28,6 @@ _TYPE_CODES = {"uint16": 8, "uint32": 4}
 _LENGTH = np.dtype("<i4")
 _OFFSET = np.dtype("<i8")
 _LONGEST_DOCUMENT = np.iinfo(_LENGTH).max
-_BUCKET_SCHEMES = ("s3", "msc")
-"""Those that Megatron reads."""
 _DOCUMENTS_AT_A_TIME = 1 << 16
 _BYTES_AT_A_TIME = 1 << 20
 
@@ -55,15 +53,15 @@ class Megatron(Container):
         return [shard_name, _index_name(shard_name)]
 
     def side_file_names(self, split: str) -> list[str]:
-        return [_blend_name(split)]
+        return [_blend_name(split), _full_blend_name(split)]
 
     def cache_patterns(self, stem: str) -> list[str]:
         return [re.escape(stem) + r"\d{6,}"]  # GPTDataset writes PREFIX/cache/.
 
     def location_warnings(self, location: str) -> Iterator[str]:
         remedy = "Then run `wdsbuild index` on the new path, which rewrites the .blend files."
-        if not _is_readable(location):
-            yield f"Megatron reads only local folders, s3:// and msc://, so copy {location} to one of those. {remedy}"
+        if not storage.is_local(location):
+            yield f"Megatron trains well only from a disk, so copy {location} to one that every node sees. {remedy}"
         elif re.search(r"\s", location):
             yield (
                 f"Megatron cuts a blend at white space, so it cannot use one that names {location!r}. "
@@ -101,27 +99,27 @@ class Megatron(Container):
         weights = [shard.weight or shard.bytes / max(size, 1) for shard in split.shards]
         weighted = [f"{weight:.12g} {prefix}" for weight, prefix in zip(weights, prefixes)]
         lines = weighted if len(prefixes) > 1 else prefixes
-        return {_blend_name(split.name): "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")}
+        return {_blend_name(split.name): _blend(lines)}
+
+    def evaluation_lists(self, split: StoredSplit) -> dict[str, bytes]:
+        """The blend for --full-validation, which refuses weights."""
+        prefixes = (storage.join(split.url, _prefix(shard.name)) for shard in split.shards)
+        return {_full_blend_name(split.name): _blend(prefixes)}
 
     def loading_lines(self, split: StoredSplit) -> list[str]:
         lines = ["from megatron.core.datasets.indexed_dataset import IndexedDataset"]
         if not split.shards:
             return [*lines, f"shards = []  # {split.name} is empty."]
         folder = split.url if split.url == os.curdir else storage.absolute(split.url)
-        if not _is_readable(folder):
-            lines.append("# Megatron cannot read from there. From a local copy of the folder:")
+        if not storage.is_local(folder):
+            lines.append("# Copy the folder to a disk, and run `wdsbuild index` on the copy. From within it:")
             folder = os.curdir
         first_prefix = storage.join(folder, _prefix(split.shards[0].name))
-        cache = f"megatron-cache-{split.dataset_hash}"
-        options = ""
-        if storage.is_local(folder):
-            cache = storage.join(first_prefix, cache)  # All nodes see it there, and --overwrite removes it.
-        else:
-            lines.append("from megatron.core.datasets.object_storage_utils import ObjectStorageConfig")
-            options = f", mmap=False, object_storage_config=ObjectStorageConfig({cache!r})"
+        # All nodes see it there, and --overwrite removes it.
+        cache = storage.join(first_prefix, f"megatron-cache-{split.dataset_hash}")
         stem = first_prefix.removesuffix("000000")
         lines.append(f"prefixes = [{stem!r} + f'{{number:06d}}' for number in range({len(split.shards)})]")
-        lines.append(f"shards = [IndexedDataset(prefix{options}) for prefix in prefixes]")
+        lines.append("shards = [IndexedDataset(prefix) for prefix in prefixes]")
         lines.append(f"# For Megatron-LM: {_flags(folder, split.name, cache)}")
         lines.append("# That cache is named after the content. Another build's cache would give wrong samples.")
         lines.append(f"# A trainer that reads a .bin as a flat file must take its ids as {split.layout.dtype}.")
@@ -184,22 +182,20 @@ def _blend_name(split: str) -> str:
     return f"{split}.blend"
 
 
+def _full_blend_name(split: str) -> str:
+    return f"{split}.full.blend"
+
+
+def _blend(lines: Iterable[str]) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")
+
+
 def _id_type(layout: Layout) -> np.dtype[np.generic]:
     return np.dtype(layout.dtype).newbyteorder("<")
 
 
-def _is_readable(location: str) -> bool:
-    """Whether Megatron can read files there."""
-    return storage.is_local(location) or storage.scheme(location) in _BUCKET_SCHEMES
-
-
 def _flags(folder: str, split: str, cache: str) -> str:
     """Megatron-LM's flags for training on all of a split, on one line."""
-    if not storage.is_local(folder):
-        return (
-            f"--data-args-path {_blend_name(split)} --split 100,0,0 --no-mmap-bin-files "
-            f"--data-cache-path {cache} --object-storage-cache-path {cache} (with a local copy of that blend)"
-        )
     blend = storage.join(folder, _blend_name(split))
     flags = shlex.join(["--data-args-path", blend, "--split", "100,0,0", "--data-cache-path", cache])
     return printable(flags).replace("\n", "\\n")

@@ -16,6 +16,7 @@ from wdsbuild.dataset import manifest as manifests
 from wdsbuild.dataset.lock import locked
 from wdsbuild.dataset.manifest import RUN, Manifest, pretty
 from wdsbuild.errors import UsageError, listing, redact, warn
+from wdsbuild.options.fields import TRAIN
 
 REMEDY = "`wdsbuild index` writes it again"
 _PREFIX_KEY = "url_prefix"
@@ -87,8 +88,12 @@ def problems(folder: str, manifest: Manifest) -> Iterator[tuple[str, str]]:
 
 def _lists(manifest: Manifest, location: str) -> dict[str, bytes]:
     files = manifest.index_files()
-    for split in manifest.splits:
-        files |= manifest.container.side_files(manifest.stored_split(split, location))
+    is_of_release_1 = (manifest.provenance_version or 1) == 1  # Its claim does not name the lists for evaluation.
+    for name in manifest.splits:
+        split = manifest.stored_split(name, location)
+        files |= manifest.container.side_files(split)
+        if name != TRAIN and not is_of_release_1:
+            files |= manifest.container.evaluation_lists(split)
     return files
 
 
