@@ -155,7 +155,7 @@ def test_a_dataset_has_the_fields_of_the_loader_and_nothing_else(tmp_path, optio
         {"completion": "!", "train_on": "all"},
         {"completion": "!", "train_on": "all", "pack": "pad", "pad_side": "left"},
         {"completion": "!", "train_on": "all", "pack": "none"},
-        {"pack": "no-wrap"},
+        {"pack": "no-wrap", "boundaries": True},
     ],
     ids=str,
 )
@@ -168,3 +168,8 @@ def test_the_first_token_of_an_example_is_never_a_target(tmp_path, options):
     for shift in (False, True):
         labels = {label for row in rows_of(in_order(folder, fields="labels", shift=shift), "labels") for label in row}
         assert EOS in labels and ord("Q") not in labels
+
+
+def test_a_template_without_masks_trains_every_token_as_in_arrow(tmp_path):
+    folder = build(tmp_path / "out", [{"text": text} for text in TEXTS], template="Q{text}", seq_len=80)
+    assert rows_of(in_order(folder, fields="labels"), "labels") == stored(folder, "input_ids")

@@ -40,7 +40,6 @@ def sources(settings):
 def test_a_name_reweights_its_source_and_keeps_the_rest(config, mix):
     settings = resolve(None, "out", {"config": config, "mix": mix})
     assert sources(settings) == [("a", 3, "text", 2), ("b", 5, "content", 4), ("c", 2, "text", 2)]
-    assert not settings.warnings
 
 
 @pytest.mark.parametrize("mix", [["d=2"], ["a=1", "b=1", "c=1"]])

@@ -2,17 +2,9 @@
 
 import numpy as np
 
-from wdsbuild.dataset.manifest import Manifest, TokenizerInfo
+from wdsbuild.dataset.manifest import TokenizerInfo
 from wdsbuild.loading.boundaries import infer_segments
 from wdsbuild.rows import IDS, MASK, SEGMENTS, Rows, segment_dtype
-
-
-def holds_examples(manifest: Manifest) -> bool:
-    """Whether any of a dataset's sources was rendered with --chat or --template."""
-    if manifest.recipe.get("preference"):
-        return False  # A pair has no masks.
-    recipes = [manifest.recipe, *manifest.recipe.get("source_options", ())]
-    return any(recipe.get("chat") or recipe.get("template") is not None for recipe in recipes)
 
 
 def with_masks(samples: Rows, length: int | None, tokenizer: TokenizerInfo) -> Rows:

@@ -15,7 +15,7 @@ from wdsbuild.dataset.opened import OpenDataset
 from wdsbuild.errors import UsageError, redact
 from wdsbuild.loading.arguments import checked
 from wdsbuild.loading.cache import BlockCache
-from wdsbuild.loading.masks import holds_examples, with_masks, without_first_tokens
+from wdsbuild.loading.masks import with_masks, without_first_tokens
 from wdsbuild.loading.sources import Sources
 from wdsbuild.loading.turns import Shape
 from wdsbuild.options import values
@@ -47,7 +47,6 @@ class OpenSplit:
             dataset = OpenDataset.at(checked("url", url, values.path))
         self._dataset = dataset
         self.tokenizer = dataset.manifest.tokenizer
-        self._holds_examples = holds_examples(dataset.manifest)
         stored = dataset.split(checked("split", split, values.text))
         if not isinstance(dataset.manifest.container, WebDataset):
             lines = "".join(f"\n  {line}" for line in dataset.manifest.loading_lines(dataset.url, stored.name))
@@ -83,14 +82,14 @@ class OpenSplit:
     def marks(self) -> tuple[int | None, int | None] | None:
         """The BOS and EOS from which segments follow. None if `for_training` always gives masks, or none apply."""
         layout = self.reader.split.layout
-        if self.tokenizer is None or layout.masks or layout.holds_pairs or self._holds_examples:
+        if self.tokenizer is None or layout.masks or layout.holds_pairs:
             return None
         return self.tokenizer.bos_id, self.tokenizer.eos_id
 
     def for_training(self, samples: Rows, needs_masks: bool = False) -> Rows:
         """Stored samples, with the masks that their labels follow. Plain text gets masks only if it `needs_masks`."""
         layout = self.reader.split.layout
-        marks_segments = (layout.masks and not layout.holds_pairs) or self._holds_examples
+        marks_segments = layout.masks and not layout.holds_pairs
         if self.tokenizer is None or layout.unit != "tokens" or not (needs_masks or marks_segments):
             return samples
         masked = with_masks(samples, layout.length, self.tokenizer)

@@ -48,7 +48,6 @@ class Settings:
     runtime: Runtime
     splits: tuple[str, ...]
     """The splits that documents go to, in order. Subsets are not among them."""
-    warnings: tuple[str, ...] = ()
 
 
 Completer = Callable[[list[GivenSource], str, Given], Given]

@@ -59,7 +59,6 @@ def run(call: Call) -> dict[str, Any]:
     settings = call.settings
     runtime = settings.runtime
     progress = Progress(runtime.quiet)
-    progress.warn_of(settings.warnings)
     had_one_thread = has_one_thread()
     out = storage.absolute(settings.out)
     work = Work(work_url(out, runtime.work_dir))

@@ -58,7 +58,6 @@ def run(call: Call) -> dict[str, Any]:
     recipe = call.settings.recipe
     runtime = call.settings.runtime
     progress = Progress(runtime.quiet)
-    progress.warn_of(call.settings.warnings)
     had_one_thread = has_one_thread()
     out = storage.absolute(call.settings.out)
 
