@@ -56,7 +56,7 @@ def test_equals_the_reference(
         )
         for split, own in splits.items()
     }
-    options = {"seq_len": width, "validation_frac": 0.3, "seed": seed, "flush_every": flush_every, "dedup": dedup}
+    options = {"seq_len": width, "validation_frac": 0.3, "split_seed": seed, "flush_every": flush_every, "dedup": dedup}
     with tempfile.TemporaryDirectory() as folder:
         corpus, out = save_parts(Path(folder, "in"), documents, files), Path(folder, "out")
         if not expected["train"]["input_ids.npy"]:
