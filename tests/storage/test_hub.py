@@ -4,18 +4,13 @@ import hashlib
 import json
 import os
 import re
-import socket
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
+from http.server import BaseHTTPRequestHandler
 
-import fsspec
-import huggingface_hub.constants
 import pytest
 
-from tests.servers import serving
+from tests.hub import as_the_hub
 from wdsbuild import storage
 from wdsbuild.errors import StorageError
-from wdsbuild.storage import buckets
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -46,21 +41,7 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def hub(monkeypatch):
-    look_up = socket.getaddrinfo
-
-    def only_loopback(host, *arguments, **options):
-        if host != "127.0.0.1":
-            pytest.fail(f"The hub's client tried to reach {host}.")
-        return look_up(host, *arguments, **options)
-
-    monkeypatch.setattr(socket, "getaddrinfo", only_loopback)
-    with serving(ThreadingHTTPServer(("127.0.0.1", 0), Handler)) as server:
-        endpoint = f"http://127.0.0.1:{server.server_port}"
-        monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", endpoint)
-        # The client builds the URLs of files from this, which took in the real endpoint when it was imported.
-        template = endpoint + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setitem(fsspec.config.conf, "hf", {"endpoint": endpoint, "token": False})
+    with as_the_hub(Handler, monkeypatch) as server:
         server.commits = [os.urandom(6 << 20)]
         server.bytes_sent = 0
         server.file = f"hf://datasets/owner/name{server.server_port}/a.bin"
@@ -87,16 +68,3 @@ def test_a_push_before_a_read_is_refused(hub):
     with pytest.raises(StorageError, match=r"a\.bin changed"):
         storage.read(entry)
     assert storage.read(storage.stat(hub.file)) == hub.commits[1]
-
-
-def test_a_large_file_is_written_whole_or_not_at_all(hub, monkeypatch):
-    def upload_file(self, path_or_fileobj, **options):
-        hub.commits.append(Path(path_or_fileobj).read_bytes())
-
-    monkeypatch.setattr(huggingface_hub.HfApi, "upload_file", upload_file)
-    data = os.urandom(buckets.LEAST_PART_BYTES + 5)
-    with pytest.raises(ZeroDivisionError), storage.create(hub.file) as sink:
-        sink.write(data)
-        raise ZeroDivisionError
-    storage.write(hub.file, data)
-    assert hub.commits[1:] == [data]

@@ -310,3 +310,13 @@ def test_a_file_of_too_many_parts_fits_once_its_size_is_expected(bucket, monkeyp
     with storage.expecting(len(data)):
         storage.write(f"{bucket}/file", data)
     assert storage.read(f"{bucket}/file") == data
+
+
+@pytest.mark.parametrize("options", [{"seq_len": 4096, "compression": "none"}, {"format": "megatron"}])
+def test_a_build_sizes_the_parts_of_its_shards(bucket, tmp_path, monkeypatch, options):
+    monkeypatch.setattr(buckets, "LEAST_PART_BYTES", 5 << 20)
+    monkeypatch.setattr(buckets, "MOST_PARTS", 2)
+    monkeypatch.setattr("wdsbuild.storage.s3.MOST_PARTS", 2)
+    documents = [f"{number} " * 4000 for number in range(1000, 1300)]
+    manifest = build(documents, f"{bucket}/out", shards=1, validation_frac=0, work_dir=tmp_path, **options)
+    assert manifest["splits"]["train"]["shards"][0]["bytes"] > 2 * buckets.LEAST_PART_BYTES

@@ -49,16 +49,12 @@ def warnings(container: Container, folder: str, url_prefix: str | None) -> Itera
 def write(folder: str, manifest: Manifest, final_folder: str, url_prefix: str | None) -> list[str]:
     """Write the lists in `folder`, whose files end up in `final_folder`. Returns the names of those that changed."""
     prefix = redact(url_prefix) if url_prefix else None
-    written = []
-    for name, data in _lists(manifest, prefix or redact(final_folder)).items():
-        if storage.read_if_there(storage.join(folder, name)) != data:
-            storage.write(storage.join(folder, name), data)
-            written.append(name)
+    lists = _lists(manifest, prefix or redact(final_folder))
+    changed = {name: data for name, data in lists.items() if storage.read_if_there(storage.join(folder, name)) != data}
     run = _read_run(folder)
     recorded = run | {_PREFIX_KEY: prefix and _as_text(prefix)}
-    if recorded != run:
-        storage.write(storage.join(folder, RUN), pretty(recorded))
-    return written
+    storage.write_all(folder, changed | ({RUN: pretty(recorded)} if recorded != run else {}))
+    return list(changed)
 
 
 def problems(folder: str, manifest: Manifest) -> Iterator[tuple[str, str]]:

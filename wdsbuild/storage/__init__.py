@@ -22,7 +22,7 @@ them, or raises. With a URL it gives the file as it is now. A portion is the byt
 import io
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import TypeVar
 from urllib.parse import quote, unquote, urlsplit
@@ -52,6 +52,10 @@ def is_local(url: str) -> bool:
 
 def is_http(url: str) -> bool:
     return scheme(url) in ("http", "https")
+
+
+def is_hub(url: str) -> bool:
+    return scheme(url) == "hf"
 
 
 def absolute(url: str | os.PathLike[str]) -> str:
@@ -97,7 +101,7 @@ def storage_of(url: str) -> Storage:
         from wdsbuild.storage.s3 import S3Storage
 
         return S3Storage(url)
-    if scheme(url) == "hf":
+    if is_hub(url):
         from wdsbuild.storage.hub import HubStorage
 
         return HubStorage(url)
@@ -204,6 +208,11 @@ def write(url: str, data: Bytes, *, durable: bool = True) -> None:
     """Write a whole file, as `create` does."""
     with create(url, durable=durable) as sink:
         sink.write(data)
+
+
+def write_all(folder: str, files: Mapping[str, bytes]) -> None:
+    """Write small files of one folder, given by name. On the hub, that is one commit."""
+    storage_of(folder).write_all(folder, files)
 
 
 def start_sync(url: str) -> None:

@@ -113,6 +113,11 @@ class Storage(ABC):
     def read(self, file: Entry, start: int, stop: int | None) -> bytes:
         return b"".join(self.fetch(file, start, stop))
 
+    def write_all(self, folder: str, files: Mapping[str, bytes]) -> None:
+        for name, data in files.items():
+            with self.create(f"{folder}/{name}", durable=True) as sink:
+                sink.write(data)
+
     def stream(self, file: Entry) -> Iterator[bytes]:
         return _even_portions(self.fetch(file, 0, None))
 

@@ -1,15 +1,19 @@
-"""Files on the Hugging Face hub: hf://datasets/OWNER/NAME[@REVISION]/PATH."""
+"""Files on the Hugging Face hub: hf://datasets/OWNER/NAME[@REVISION]/PATH.
 
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+Each change of a repository is a commit, and the hub allows few. So files are written many at a time, by `upload`.
+"""
 
-from fsspec import AbstractFileSystem
-from huggingface_hub import HfApi
+import posixpath
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from typing import NoReturn
 
-from wdsbuild.errors import StorageError
-from wdsbuild.storage.base import Entry, changed
-from wdsbuild.storage.buckets import BucketStorage, Upload, call
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+from huggingface_hub.errors import BadRequestError
+
+from wdsbuild.errors import NotFoundError, StorageError, UsageError, first_line
+from wdsbuild.storage.base import Entry, Transient, changed
+from wdsbuild.storage.buckets import BucketStorage, call, explained
 from wdsbuild.storage.remote import Reply
 
 _commits: dict[tuple[str, str], str] = {}
@@ -17,6 +21,10 @@ _commits: dict[tuple[str, str], str] = {}
 
 
 class HubStorage(BucketStorage):
+    @property
+    def _api(self) -> HfApi:
+        return HfApi(endpoint=self._fs.endpoint, token=self._fs.token)
+
     def _range(self, url: str, start: int, stop: int) -> bytes:
         # By default, each read would fetch 5 MB more than was asked for.
         data: bytes = self._fs.cat_file(url, start=start, end=stop, cache_type="none")
@@ -24,7 +32,7 @@ class HubStorage(BucketStorage):
 
     def _get(self, file: Entry, start: int, stop: int) -> Reply:
         """Read from a commit, which cannot change. The hub's client caches listings, so it would not see a push."""
-        if file.stamp and not file.url.startswith("hf://buckets/"):
+        if file.stamp and not _is_bucket(file.url):
             file = self._at_commit(file)
         return super()._get(file, start, stop)
 
@@ -41,45 +49,82 @@ class HubStorage(BucketStorage):
             with suppress(FileNotFoundError):
                 if (found := look_up()).stamp == file.stamp:
                     return found
-        api = HfApi(endpoint=self._fs.endpoint, token=self._fs.token)
-        _commits[branch] = str(api.repo_info(place.repo_id, repo_type=place.repo_type, revision=place.revision).sha)
+        info = self._api.repo_info(place.repo_id, repo_type=place.repo_type, revision=place.revision)
+        _commits[branch] = str(info.sha)
         if (found := look_up()).stamp != file.stamp:
             self._fs.invalidate_cache()  # So that the next build in this process records the new version.
             raise changed(file.url)
         return found
 
-    def _start_upload(self, url: str, part_bytes: int) -> Upload:
-        return _WholeUpload(self._fs, url)
+    def forget_listings(self) -> None:
+        """The hub's client caches them whatever it is told, in an instance for each thread."""
+        self._fs.invalidate_cache()
+        self._fs.clear_instance_cache()
 
-
-class _WholeUpload(Upload):
-    """The hub takes a file only as a whole, so the upload parts are gathered in a temporary file."""
-
-    def __init__(self, fs: AbstractFileSystem, url: str) -> None:
-        self._fs = fs
-        self._url = url
-        with self._explained():
-            self._copy = tempfile.NamedTemporaryFile(prefix="wdsbuild-")  # noqa: SIM115 (closed by commit or discard)
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def require_repository(self, url: str) -> None:
         try:
-            yield
-        except OSError as error:
-            raise StorageError(f"Cannot keep a copy of {self._url}: {error.strerror}. Set TMPDIR.") from None
+            call(url, lambda: self._fs.resolve_path(url))
+        except NotFoundError:
+            raise UsageError(
+                f"{url}: the hub shows no such repository or branch. Create it there, as public or private, "
+                "and set HF_TOKEN to a token that may write to it."
+            ) from None
 
-    def add(self, part: bytes) -> None:
-        with self._explained():
-            self._copy.write(part)
-            self._copy.flush()
+    def upload(self, folder: str, files: Mapping[str, str | bytes], removed: Collection[str] = ()) -> None:
+        """Change a folder in one commit. `files` has a local path or the content, by name."""
+        try:
+            with explained(folder):
+                (self._change_bucket if _is_bucket(folder) else self._commit)(folder, files, removed)
+        except Transient as failure:  # Not tried again: a commit whose reply was lost may have been made.
+            raise StorageError(f"Cannot upload to {folder}: {failure}. Run the same command again.") from None
+        finally:
+            self.forget_listings()
 
-    def commit(self) -> None:
-        call(self._url, self._send)
-        self._copy.close()
+    def _commit(self, folder: str, files: Mapping[str, str | bytes], removed: Collection[str]) -> None:
+        place = self._fs.resolve_path(folder)
+        deletions = [CommitOperationDelete(posixpath.join(place.path_in_repo, name)) for name in removed]
+        additions = [CommitOperationAdd(posixpath.join(place.path_in_repo, name), files[name]) for name in files]
+        try:
+            self._api.create_commit(
+                place.repo_id,
+                [*deletions, *additions],
+                commit_message="Upload with wdsbuild",
+                repo_type=place.repo_type,
+                revision=place.revision,
+            )
+        except BadRequestError as error:
+            reason = error.server_message or first_line(error)
+            raise StorageError(f"The hub refused the upload to {folder}: {reason.rstrip('.')}.") from None
 
-    def _send(self) -> None:
-        self._fs.put_file(self._copy.name, self._url)
-        self._fs.invalidate_cache(self._url)
+    def _change_bucket(self, folder: str, files: Mapping[str, str | bytes], removed: Collection[str]) -> None:
+        """A bucket has no commits. The last of `files` comes once all else is done, as a manifest must."""
+        place = self._fs.resolve_path(folder)
+        *others, last = [(files[name], posixpath.join(place.path, name)) for name in files]
+        old = [posixpath.join(place.path, name) for name in removed]
+        self._api.batch_bucket_files(place.bucket_id, delete=[last[1], *old])
+        self._api.batch_bucket_files(place.bucket_id, add=[*others])
+        self._api.batch_bucket_files(place.bucket_id, add=[last])
 
-    def discard(self) -> None:
-        self._copy.close()
+    def write_all(self, folder: str, files: Mapping[str, bytes]) -> None:
+        if files:
+            self.upload(folder, files)
+
+    def create(self, url: str, durable: bool) -> NoReturn:
+        raise _one_at_a_time(url)
+
+    def remove(self, url: str) -> None:
+        raise _one_at_a_time(url)
+
+    def move(self, url: str, target: str) -> None:
+        raise _one_at_a_time(url)
+
+
+def _is_bucket(url: str) -> bool:
+    return url.startswith("hf://buckets/")
+
+
+def _one_at_a_time(url: str) -> UsageError:
+    return UsageError(
+        f"Cannot change {url}: only `build`, `tokenize` and `index` write to the hub. "
+        "Write to a local path, and upload that with `hf upload`."
+    )
