@@ -7,7 +7,7 @@ Only a dataset in a bucket, which cannot rename, goes when the first new shard c
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -23,14 +23,16 @@ from wdsbuild.fingerprints import digest
 from wdsbuild.options.fields import Runtime
 from wdsbuild.storage.local import PARTIAL_PREFIX
 
-_WORK_FOLDER = ".wdsbuild-work"
+WORK_FOLDER = ".wdsbuild-work"
 
 
 def work_url(out: str, work_dir: str | None) -> str:
     """Always a folder of our own, since all of it is removed in the end."""
+    if work_dir is None and storage.is_hub(out):
+        work_dir = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "wdsbuild")
     if work_dir is None:
-        return storage.join(out, _WORK_FOLDER)
-    return storage.join(storage.absolute(work_dir), f"{_WORK_FOLDER}-{digest(out)}")
+        return storage.join(out, WORK_FOLDER)
+    return storage.join(storage.absolute(work_dir), f"{WORK_FOLDER}-{digest(out)}")
 
 
 class Messages(Protocol):
@@ -66,8 +68,14 @@ class Destination:
 
 @contextmanager
 def open_output(url: str, request: Request, runtime: Runtime, progress: Messages) -> Iterator["OutputFolder"]:
-    with locked(url) if storage.is_local(url) else nullcontext():
-        output = OutputFolder(url, request, runtime, progress)
+    with ExitStack() as stack:
+        if storage.is_hub(url):
+            from wdsbuild.dataset.hub_output import open_hub_output  # The hub's client takes time to import.
+
+            output: OutputFolder = stack.enter_context(open_hub_output(url, request, runtime, progress))
+        else:
+            stack.enter_context(locked(url) if storage.is_local(url) else nullcontext())
+            output = OutputFolder(url, request, runtime, progress)
         try:
             yield output
         except BaseException as error:
@@ -78,6 +86,8 @@ def open_output(url: str, request: Request, runtime: Runtime, progress: Messages
 class OutputFolder:
     """The folder of `open_output`. It removes only names that it has found by listing itself, and that a claim has."""
 
+    written_in: str
+    """The folder within which tasks write. It is `url`, unless the output is uploaded afterwards."""
     is_finished: bool
     """Whether a finished dataset or store was here when it was opened."""
     holds_this_build: bool
@@ -85,6 +95,7 @@ class OutputFolder:
 
     def __init__(self, url: str, request: Request, runtime: Runtime, progress: Messages) -> None:
         self.url = url
+        self.written_in = url
         self.runtime = runtime
         self.progress = progress
         self._request = request

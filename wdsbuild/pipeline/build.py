@@ -79,8 +79,8 @@ def run(call: Call) -> dict[str, Any]:
         if finished := up_to_date(output):
             return as_dict(finished)
         claim = output.claim_with(corpus.settle_engine(runtime, output.resumed_engine, progress, may_fork))
-        folders = [("work directory", work.url), ("output folder", out)]
-        with start_executor(runtime, folders, corpus.local_files, may_fork) as executor:
+        folders = [("work directory", work.url), ("output folder", output.written_in)]
+        with start_executor(runtime, folders, corpus.probed_files, may_fork) as executor:
             runner = Runner(executor, progress, work, runtime.memory)
             return as_dict(_flow(runner, settings, corpus, stages, claim, output))
 
@@ -90,7 +90,7 @@ def _flow(
 ) -> Manifest:
     """inputs ─▶ token store ─▶ route ─▶ selectors ─▶ pack ─▶ mix ─▶ shuffle ─▶ container."""
     groups = file_groups(corpus.sources, settings.recipe, claim)
-    watch = DiskWatch(stages.space, known_size(groups), runner.work.url, output.url, runner.progress)
+    watch = DiskWatch(stages.space, known_size(groups), runner.work.url, output.written_in, runner.progress)
     tokenized = join_sources(runner, corpus.sources, tokenize(runner, stages.tokenizing, groups, watch))
     stores = [one.store for one in tokenized]
     runner = runner.within(digest(claim.fingerprint, [store.fingerprint for store in stores]))

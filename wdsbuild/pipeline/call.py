@@ -92,6 +92,8 @@ def build_call(inputs: object, out: object, options: Mapping[str, object]) -> Ca
             raise UsageError(
                 "HTTP can only be read. Build into a folder or s3://, and pass the address as --url-prefix."
             )
+        if storage.is_hub(work) or (storage.is_hub(out) and not storage.is_local(work)):
+            raise UsageError("The hub takes only finished output, from a disk. Pass a local folder as --work-dir.")
         own_folders = {"--out": out, "--work-dir": work}
         implied: Given = {}
         listed = [_find(source, own_folders) for source in sources]

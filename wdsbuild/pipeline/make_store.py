@@ -77,7 +77,8 @@ def run(call: Call) -> dict[str, Any]:
         work = Work(storage.join(folder, SECTION_FOLDER))
         tokenizing = stage.Tokenizing(source.parser, source.encoder, recipe.split_seed, runtime.flush_every)
         groups = file_groups(corpus.sources, recipe, claim)
-        with start_executor(runtime, [("output folder", out)], corpus.local_files, may_fork) as executor:
+        folders = [("output folder", output.written_in)]
+        with start_executor(runtime, folders, corpus.probed_files, may_fork) as executor:
             runner = Runner(executor, progress, work, runtime.memory)
             (tokenized,) = stage.tokenize(runner, [tokenizing], groups, seen=lambda section: None).values()
         progress.warn_of(advice.on_reading(tokenized.counts))

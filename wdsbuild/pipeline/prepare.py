@@ -145,7 +145,7 @@ class Corpus:
         return any(source.files for source in self.sources)
 
     @property
-    def local_files(self) -> list[str]:
+    def probed_files(self) -> list[str]:
         """One file of each source in each storage, and of each store, by which to check that a worker reads them."""
         firsts: dict[tuple[int, str], str] = {}
         for number, source in enumerate(self.sources):

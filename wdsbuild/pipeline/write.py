@@ -16,11 +16,11 @@ from wdsbuild.dataset.ledger import TokenLedger
 from wdsbuild.dataset.output import Destination
 from wdsbuild.execution.runner import Runner
 from wdsbuild.execution.work import Work
+from wdsbuild.packing.mixing import end_to_end
 from wdsbuild.pipeline.plan import SplitPlan
 from wdsbuild.pipeline.provenance.volumes import VolumeReceipt, WriteVolume
 from wdsbuild.pipeline.samples import Samples
 from wdsbuild.rows import SEGMENTS, SIDE, Rows
-from wdsbuild.storage.local import start_sync
 
 _SYNCS_AT_ONCE = 8
 _MOST_WAITING_SYNCS = 256
@@ -43,6 +43,7 @@ class WriteShard:
     target: ShardTarget
     samples: Samples
     stop: int
+    expected_bytes: int
 
     def __call__(self) -> ShardReceipt:
         name = f"shard-{storage.basename(self.target.stem)}{self.target.number}"
@@ -51,10 +52,10 @@ class WriteShard:
             return saved.receipt
         began = time.perf_counter()
         tokens = TokenLedger()
-        shard = self.container.write_shard(self.target, self._counted(tokens))
-        if storage.is_local(self.target.folder):
-            for file in self.container.files_of(shard.name):
-                start_sync(storage.join(self.target.folder, file))
+        with storage.expecting(self.expected_bytes):
+            shard = self.container.write_shard(self.target, self._counted(tokens))
+        for file in self.container.files_of(shard.name):
+            storage.start_sync(storage.join(self.target.folder, file))
         receipt = ShardReceipt(shard, tokens, time.perf_counter() - began)
         return self.work.commit(name, lambda file: receipt).receipt
 
@@ -94,7 +95,19 @@ def shard_tasks(
         stem = container.stem(plan.name, prefix)
         for number, (start, stop) in enumerate(pairwise(plan.starts.tolist())):
             target = ShardTarget(destination.url, stem, number, start, plan.layout, plan.block_samples)
-            yield WriteShard(work, destination, container, target, samples[plan.origin].around(start, stop), stop)
+            own = samples[plan.origin].around(start, stop)
+            yield WriteShard(
+                work, destination, container, target, own, stop, _expected_bytes(plan, container, start, stop)
+            )
+
+
+def _expected_bytes(plan: SplitPlan, container: Container, start: int, stop: int) -> int:
+    """About the size of the shard with these samples, before compression."""
+    length = plan.typical_length
+    if not plan.mixed.interleaved:  # The shard holds one source, whose documents may be far longer than the others'.
+        (source,), _ = end_to_end(plan.mixed.quotas, start, start + 1)
+        length = plan.mixed.sources[source].tokens // plan.mixed.sources[source].count
+    return (stop - start) * int(container.sample_bytes(plan.layout, np.array([length]))[0])
 
 
 def write(
@@ -113,7 +126,7 @@ def write(
         syncs: deque[Future[None]] = deque()
 
         def sync(receipt: ShardReceipt | VolumeReceipt) -> None:
-            if isinstance(receipt, ShardReceipt) and storage.is_local(folder):
+            if isinstance(receipt, ShardReceipt):
                 for name in container.files_of(receipt.shard.name):
                     syncs.append(syncers.submit(storage.sync, storage.join(folder, name)))
             while syncs and (syncs[0].done() or len(syncs) > _MOST_WAITING_SYNCS):

@@ -37,16 +37,16 @@ def up_to_date(output: OutputFolder) -> StoreManifest | None:
         return None
     output.progress.say(f"{output.url} is up to date. Its sections have their sizes; `wdsbuild verify` reads them.")
     output.tidy()
-    _remove_sections(output.url, but=store.section_names)
+    _remove_sections(output.written_in, but=store.section_names)
     return store.manifest
 
 
 def folder_for_sections(output: OutputFolder) -> str:
     """The folder, of the store or of its staging, within which the sections are to be written."""
     if output.is_finished and not output.runtime.fresh:
-        return output.url
+        return output.written_in
     if output.runtime.fresh and not output.is_finished:
-        _remove_sections(output.url)
+        _remove_sections(output.written_in)
     return output.make_room().url
 
 
@@ -64,8 +64,10 @@ def publish(output: OutputFolder, folder: str, manifest: StoreManifest, tokens: 
     output.write_copies()
     storage.write(storage.join(destination.url, RUN), pretty(inputs))
     storage.write(storage.join(destination.url, SECTION_TABLE), manifests.encode_table(tokens.sections))
+    if folder != output.url:
+        _remove_sections(folder, but=store.section_names)
     output.commit(manifests.encode(manifest))
-    _remove_sections(output.url, but=store.section_names)
+    _remove_sections(output.written_in, but=store.section_names)
 
 
 def _refuse_mixture(store: OpenStore) -> None:
