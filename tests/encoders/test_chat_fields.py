@@ -155,8 +155,8 @@ def test_a_records_variables_win_and_move_the_mask(picker):
 
 
 def test_messages_that_are_written_out_badly_are_refused_and_other_json_is_text(picker):
-    with pytest.raises(BadData, match="Save the data as JSON Lines"):
-        picker()({"prompt": f"[{user()}\n {user()}]", "completion": "A"})
+    with pytest.raises(BadData, match="not JSON"):
+        picker()({"prompt": f"[{user()}, {user()}", "completion": "A"})
     for answer in ('{"role": "admin", "content": "x"}', '{"role": "user", "id": 1}'):
         assert trained(picker()({"prompt": "Q", "completion": answer})) == [answer + STOP]
 

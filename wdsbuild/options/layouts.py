@@ -12,15 +12,15 @@ LAYOUT_FIELDS = {
     "input": ("input", "context"),
     "completion": ("completion", "output", "response", "answer"),
     "history": ("history",),
-    "system": ("system", "system_prompt"),
+    "system": ("system", "system_prompt", "system_instruction", "systeminstruction"),
     "tools": ("tools", "functions"),
-    "chosen": ("chosen", "chosen_response", "preferred_output"),
+    "chosen": ("chosen", "chosen_response", "chosen_messages", "preferred_output"),
     "rejected": ("rejected", "rejected_response", "rejected_messages", "non_preferred_output"),
     "chat_template_kwargs": ("chat_template_kwargs",),
     "role": ("role",),
     "content": ("content",),
 }
-"""For each meaning, the names that it goes by. The first that a record has is read."""
+"""For each meaning, the names that it goes by, in lower case. The first that a record has is read."""
 
 RESERVED_VARIABLES = ("messages", "tools", "add_generation_prompt")
 

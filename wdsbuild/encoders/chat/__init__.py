@@ -7,6 +7,8 @@ pairs.py          PairPicker: the same for --preference
 fields.py         a record's fields by their meaning; labels and pairs, which need an option
 conversations.py  the common layouts of records, as messages and tools
 messages.py       one turn of any layout, as a message
+apis.py           the formats of Gemini, Anthropic, Bedrock, OpenAI Responses and Harmony, as those layouts
+written.py        lists and objects that are written out as text, as in CSV
 renderer.py       the steps from a conversation to its text
 escaping.py       keeps special-token strings in the data from becoming tokens
 adapting.py       rewrites what a template has no place for, such as tools or a system message

@@ -1,8 +1,9 @@
 """Records of the common chat layouts, as the messages and tools that chat templates take."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from wdsbuild.encoders.chat.apis import ONLY_REASONING, Settings, converted_tools, converted_turn, is_turn, system_parts
 from wdsbuild.encoders.chat.fields import LAYOUTS, Fields
 from wdsbuild.encoders.chat.messages import (
     REASONING_KEYS,
@@ -11,17 +12,21 @@ from wdsbuild.encoders.chat.messages import (
     Message,
     as_list,
     as_object,
+    as_turn,
     is_call,
     looks_like_turns,
     message_of,
-    parsed,
+    plain_message,
+    text_in,
     text_of,
     without_struct_nulls,
 )
+from wdsbuild.encoders.chat.written import parsed
 from wdsbuild.errors import BadData, listing
+from wdsbuild.inputs.picking import is_null
 from wdsbuild.options.layouts import LAYOUT_FIELDS, RESERVED_VARIABLES
 
-_TURN_KEYS = {"content", "value", "tool_calls"}
+_TURN_KEYS = {"content", "value", "tool_calls", "parts"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,38 +68,64 @@ def framed(messages: list[Message], fields: Fields, system_prompt: str | None) -
     if system_prompt is None and fields.is_used_up:
         return Conversation(messages)
     if messages and messages[0]["role"] != "system":
-        system = text_of(fields.take("system") or None) or system_prompt
+        given = fields.take("system")
+        system = _text_of_field(system_parts(given), fields, "system") if given else None
+        system = system or system_prompt
         if system is not None:
             messages = [{"role": "system", "content": system}, *messages]
-    variables = {}
+    settings = fields.settings or Settings(fields.remarks)
+    variables = dict(settings.variables)
     if given := fields.take("chat_template_kwargs"):
         own = as_object(given, "chat_template_kwargs")
-        variables = {str(name): without_struct_nulls(value) for name, value in own.items() if value is not None}
+        variables |= {str(name): without_struct_nulls(value) for name, value in own.items() if value is not None}
     tools = fields.take("tools")
     tools = variables.pop("tools", tools)
     if reserved := variables.keys() & RESERVED_VARIABLES:
         raise BadData(f"chat_template_kwargs may not set {listing(reserved)}. Remove that")
-    schemas = [
-        _without_nulls(as_object(without_struct_nulls(tool), "a tool")) for tool in as_list(tools or [], "tools")
-    ]
+    schemas = [_without_nulls(as_object(tool, "a tool")) for tool in converted_tools(tools or [])]
+    schemas += [tool for tool in map(_without_nulls, settings.tools) if tool not in schemas]
     return Conversation(messages, schemas or None, variables)
 
 
 def messages_of(turns: list[object], fields: Fields) -> list[Message]:
-    """Calls that have turns of their own join the answer before them."""
+    """Reasoning that has a turn of its own joins the answer after it, and such a call joins the answer before it."""
+    keys = fields.map.message_keys
     messages: list[Message] = []
-    for turn in turns:
-        message = message_of(turn, fields.map.message_keys, fields.map.train_on)
-        if "tool_calls" in message and is_call(turn) and messages and _goes_on(messages[-1], message):
-            messages[-1]["tool_calls"] = [*messages[-1].get("tool_calls", ()), *message["tool_calls"]]
-        else:
+    after_reasoning = False
+    for given in turns:
+        if not (keys or after_reasoning) and (message := plain_message(given)):
             messages.append(message)
+            continue
+        for turn in [as_turn(given)] if keys else _converted(given, messages, fields):
+            is_reasoning = turn.pop(ONLY_REASONING, False)
+            if is_reasoning and not turn["content"]:
+                continue
+            message = message_of(turn, keys, fields.map.train_on)
+            if after_reasoning and message["role"] == "assistant":
+                messages[-1] = _with_reasoning(messages[-1], message)
+            elif "tool_calls" in message and is_call(turn) and messages and _goes_on(messages[-1], message):
+                messages[-1]["tool_calls"] = [*messages[-1].get("tool_calls", ()), *message["tool_calls"]]
+            else:
+                messages.append(message)
+            after_reasoning = is_reasoning
     return messages
+
+
+def _converted(turn: object, earlier: list[Message], fields: Fields) -> Iterator[JsonObject]:
+    fields.settings = fields.settings or Settings(fields.remarks)
+    return converted_turn(turn, after_user=bool(earlier) and earlier[-1]["role"] == "user", settings=fields.settings)
+
+
+def _with_reasoning(reasoning: Message, answer: Message) -> Message:
+    if WEIGHT in reasoning and reasoning[WEIGHT] != answer.get(WEIGHT, 1):
+        raise BadData("only one of an answer and its reasoning is masked. Give both the same flag with --transform")
+    paragraphs = (message.get(REASONING_KEYS[0]) for message in (reasoning, answer))
+    return reasoning | answer | dict.fromkeys(REASONING_KEYS, "\n\n".join(filter(None, paragraphs)))
 
 
 def _goes_on(earlier: Message, call: Message) -> bool:
     weight = earlier.get(WEIGHT, 1)
-    return bool(earlier["role"] == "assistant" and call.get(WEIGHT, weight) == weight)
+    return earlier["role"] == "assistant" and call.get(WEIGHT, weight) == weight and not call.get(REASONING_KEYS[0])
 
 
 def as_context(messages: list[Message]) -> list[Message]:
@@ -119,19 +150,50 @@ def prompt_of(fields: Fields) -> list[Message] | None:
         return None
     history: list[Message] = []
     for pair in as_list(fields.take("history") or [], "history"):
-        if not isinstance(pair, list) or len(pair) != 2:
-            raise BadData("history must be a list of [question, answer] pairs")
-        history += {"role": "user", "content": text_of(pair[0])}, {"role": "assistant", "content": text_of(pair[1])}
-    if (turns := turns_in(question)) is not None:
+        if not isinstance(pair, list) or len(pair) != 2 or is_null(pair[0]):
+            raise BadData(f"history must be a list of [question, answer] pairs, but has {pair!r:.80}")
+        asked, answered = (_text_of_field(text, fields, "history") for text in pair)
+        history += {"role": "user", "content": asked}, {"role": "assistant", "content": answered}
+    if (turns := _turns_with_roles(question, fields)) is not None:
         return history + as_context(messages_of(turns, fields))
-    paragraphs = map(text_of, (question, fields.take("input")))
+    paragraphs = _text_of_field(question, fields, "prompt"), _text_of_field(fields.take("input"), fields, "input")
     return [*history, {"role": "user", "content": "\n\n".join(filter(None, paragraphs))}]
 
 
 def answer_of(answer: object, fields: Fields) -> list[Message]:
     """An answer that is given as text, as a message, or as a list of messages."""
-    turns = turns_in(answer)
-    return [{"role": "assistant", "content": text_of(answer)}] if turns is None else messages_of(turns, fields)
+    turns = _turns_with_roles(answer, fields)
+    if turns is None:
+        return [{"role": "assistant", "content": _text_of_field(answer, fields)}]
+    return messages_of(turns, fields)
+
+
+def _text_of_field(value: object, fields: Fields, meaning: str | None = None) -> str:
+    """The text in a field that holds no turns. Without `meaning`, it is the field whose whole value is `value`."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, Mapping):
+        held = "an object"
+    elif isinstance(value, list) and len(value) > 1 and all(isinstance(item, str) for item in value):
+        held = "a list of texts"
+    elif isinstance(value, list) and any(not isinstance(item, str) and text_in(item) is None for item in value):
+        held = "a list of objects" if any(isinstance(item, Mapping) for item in value) else "a list"
+    else:
+        return text_of(value)
+    name = fields.name_of(meaning) if meaning else fields.name_holding(value)
+    raise BadData(
+        f'"{name}" is {held}, not text or messages with roles. Make it text with --transform, as with json.dumps; '
+        "or name the text in it, as in --field NAME=KEY.INNER"
+    )
+
+
+def _turns_with_roles(value: object, fields: Fields) -> list[object] | None:
+    """As `turns_in`, but None for data and for text parts, which no one speaks."""
+    turns = turns_in(value)
+    if not turns:
+        return turns
+    role_key = fields.map.message_keys.get("role", "role")
+    return turns if any(is_turn(turn, role_key) for turn in turns) else None
 
 
 def turns_in(value: object) -> list[object] | None:

@@ -4,7 +4,9 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
+from typing import Any
 
+from wdsbuild.encoders.chat.apis import MARKS, Settings, converted_record, needs_converting
 from wdsbuild.encoders.chat.messages import has_media
 from wdsbuild.encoders.labels import LABELS, in_where, refuse_bad_label
 from wdsbuild.errors import BadData, listing
@@ -13,7 +15,8 @@ from wdsbuild.options.layouts import LAYOUT_FIELDS, meaning_of
 from wdsbuild.remarks import ABSENT_FIELD, UNUSED_FIELD, remark
 
 LAYOUTS = (
-    "--chat reads messages, conversations, prompt and completion, instruction and output, or question and response. "
+    "--chat reads messages, conversations, prompt and completion, instruction and output, question and response, "
+    "or a list of turns in contents or input. "
     "For other fields, pass --field NAME=KEY, as in --field prompt=query, or reshape the records with --transform"
 )
 
@@ -38,15 +41,18 @@ class FieldMap:
             name: self.moved.pop(name) for name in ("role", "content") if name in self.moved
         }
         self.handled = {fold(key) for path in handled for key in (path, path.partition(".")[0])}
+        self.named = {fold(key) for path in self.moved.values() for key in (path, path.partition(".")[0])}
+        """The top-level fields that --field reads."""
         taken = {fold(path) for path in self.moved.values()}
         self.usual = {
             meaning: [name for name in names if name not in taken] for meaning, names in LAYOUT_FIELDS.items()
         }
 
     def marks(self, *meanings: str) -> tuple[str, ...]:
-        """The paths of which a usable file has at least one."""
+        """The paths of which a usable file has at least one. The first meaning is the main one."""
         paths = ([self.moved[meaning]] if meaning in self.moved else self.usual[meaning] for meaning in meanings)
-        return tuple(path for own in paths for path in own)
+        converted = MARKS.get(meanings[0], ()) if meanings[0] not in self.moved else ()
+        return tuple(dict.fromkeys(path for own in (*paths, converted) for path in own))
 
 
 class Fields:
@@ -62,8 +68,13 @@ class Fields:
             record = {**request, **{key: value for key, value in record.items() if is_named or key != "input"}}
         self.map = map
         self.remarks: set[str] = set()
-        self._record = record
-        self._keys = {_folded(key): key for key, value in record.items() if not is_null(value)}
+        self.settings: Settings | None = None
+        """What the turns that were read say of the whole conversation."""
+        self._keys = _keys_of(record)
+        if needs_converting(record, self._keys):
+            record = converted_record(record, map.named)
+            self._keys = _keys_of(record)
+        self._record: Mapping[Any, object] = record
         self._used: set[str] = set()
 
     @property
@@ -73,7 +84,7 @@ class Fields:
     @property
     def is_used_up(self) -> bool:
         """Whether there is no field left to take."""
-        return not self.map.moved and len(self._used) == len(self._keys)
+        return not self.map.moved and self.settings is None and len(self._used) == len(self._keys)
 
     def name_of(self, meaning: str) -> str | None:
         """The path of the field with this meaning, if the record has it."""
@@ -86,6 +97,11 @@ class Fields:
             if name in self._keys:
                 return name
         return None
+
+    def name_holding(self, value: object) -> str:
+        """The path of the field from which `value` was taken."""
+        meanings = (meaning for meaning in LAYOUT_FIELDS if self.peek(meaning) is value)
+        return self.name_of(next(meanings, "messages")) or "messages"
 
     def peek(self, meaning: str) -> object:
         """The value of the field with this meaning, or None."""
@@ -146,6 +162,10 @@ class Fields:
         for name, key in self._keys.items():
             if name not in self._used and name not in self.map.handled:
                 yield name, key
+
+
+def _keys_of(record: Mapping[Any, object]) -> dict[str, object]:
+    return {_folded(key): key for key, value in record.items() if not is_null(value)}
 
 
 # Records mostly have the same keys, so what is worked out from a key is kept.

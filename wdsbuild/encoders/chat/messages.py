@@ -1,15 +1,14 @@
 """One turn of any known layout, as the message that chat templates take."""
 
-import ast
 import json
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Self
 
+from wdsbuild.encoders.chat.written import parsed
 from wdsbuild.errors import BadData, listing
-from wdsbuild.inputs.picking import Struct
+from wdsbuild.inputs.picking import Struct, is_null
 
 JsonObject = dict[str, Any]
 """A message, tool call or tool. Its values are `Any` because a Jinja template may read any field, of any shape."""
@@ -33,8 +32,15 @@ _ROLES = {
 _CALLERS = ("function_call", "tool_call")
 """Speakers whose content is a call."""
 
-_WRITTEN_TURNS = re.compile(r"""\[?\{["'](role|from|content|value)["']:""")
+_WRITTEN_TURNS = re.compile(r"""\[?\{["'](role|from|content|value|parts)["']:""")
 _WRITTEN_ROLE = re.compile(f"""["'](role|from)["']: ?["']({"|".join(_ROLES)})["']""")
+
+_REASONING_FIRST = re.compile(r"\s*<think>(.*?)</think>(.*)", re.DOTALL)
+_BETWEEN_CALLS = re.compile(r"</tool_call>\s*<tool_call>")
+
+_TEXT_PARTS = ("text", "input_text", "output_text")
+_REASONING_PARTS = ("thinking", "reasoning", "reasoning_text", "summary_text")
+_FILE_PARTS = ("document", "file", "input_file", "inlineData", "inline_data", "fileData", "file_data")
 
 _FLAGS = (WEIGHT, "loss_weight", "train", "training", "trainable", "loss", "loss_scale", "loss_mask", "step_loss_mask")
 _MASKED = "masked"
@@ -57,15 +63,30 @@ class Parts(str):
         return parts
 
 
-def message_of(turn: object, keys: Mapping[str, str], train_on: str) -> Message:
-    """`keys` may say where a turn has its `role` and its `content`."""
-    if type(turn) is dict and len(turn) == 2 and not keys:  # The usual turn, read quickly.
+def plain_message(turn: object) -> Message | None:
+    """The usual turn, which is a role and its text, read quickly. None for any other."""
+    if type(turn) is dict and len(turn) == 2:
         role = turn.get("role") or turn.get("from")
         content = turn.get("content") or turn.get("value")
         if type(role) is str and type(content) is str and role in _ROLES and role not in _CALLERS:
             return {"role": _ROLES[role], "content": content}
+    return None
 
-    message = _present(as_object(turn, "a message"))
+
+def as_turn(given: object) -> JsonObject:
+    """The fields of a turn that are not null."""
+    turn = parsed(given, "a message") if isinstance(given, str) and given.lstrip().startswith("{") else given
+    if not isinstance(turn, Mapping):
+        raise BadData(
+            f"a message must be an object with a role and content, not {turn!r:.80}. "
+            "Give each turn its role with --transform"
+        )
+    return present(turn)
+
+
+def message_of(turn: JsonObject, keys: Mapping[str, str], train_on: str) -> Message:
+    """`keys` may say where a turn has its `role` and its `content`."""
+    message = dict(turn)
     speaker = message.pop(keys.get("role", "role"), None) or message.pop("from", None)
     if not isinstance(speaker, str):
         raise BadData(
@@ -76,13 +97,13 @@ def message_of(turn: object, keys: Mapping[str, str], train_on: str) -> Message:
     role = _ROLES.get(speaker, speaker)
     content = message.pop(keys.get("content", "content"), message.pop("value", None))
     calls = message.pop("tool_calls", None) or message.pop("function_call", None)
-    if speaker in _CALLERS:
-        calls = calls or content
-        content = None
     reasonings = [text_of(message[key]) for key in REASONING_KEYS if message.get(key)][:1]
+    if speaker in _CALLERS:
+        calls = calls or _written_calls(content, reasonings)
+        content = None
     if content is None and not calls and not reasonings:
         raise BadData(f"a message from {speaker!r} has no content or value (found: {listing(message) or 'no more'})")
-    calls = _as_items(parsed(calls, "a tool call")) if calls else []
+    calls = as_items(parsed(calls, "a tool call")) if calls else []
 
     _refuse_media(message, content)
     flags = _take_flags(message)
@@ -103,6 +124,19 @@ def message_of(turn: object, keys: Mapping[str, str], train_on: str) -> Message:
     return own | {key: value for key, value in message.items() if key not in own}
 
 
+def _written_calls(content: object, reasonings: list[str]) -> object:
+    """The calls in the content of a caller's turn. Reasoning before them is added to `reasonings`."""
+    if not isinstance(content, str):
+        return content
+    if found := _REASONING_FIRST.match(content):
+        reasonings.append(found[1].strip("\n"))
+        content = found[2]
+    text = content.strip()
+    if text.startswith("<tool_call>") and text.endswith("</tool_call>"):
+        return _BETWEEN_CALLS.split(text.removeprefix("<tool_call>").removesuffix("</tool_call>"))
+    return text
+
+
 def has_media(name: object, value: object) -> bool:
     """Whether a field of this name and value holds images, sound or video, or says where they are."""
     is_filled = isinstance(value, str | bytes | list | Mapping) and value and value != "[]"  # CSV's empty list.
@@ -113,10 +147,26 @@ def _refuse_media(message: JsonObject, content: object) -> None:
     parts = content if isinstance(content, list) else []
     kinds = (str(part.get("type")) for part in parts if isinstance(part, Mapping))
     for name in (*filter(_is_media, kinds), *(key for key, value in message.items() if has_media(key, value))):
-        raise BadData(
-            f"a message has {name!r}, but its content must be text. If the text stands alone, "
-            "remove the rest with --transform"
-        )
+        raise _not_text(name)
+
+
+def _not_text(name: str) -> BadData:
+    return BadData(
+        f"a message has {name!r}, but its content must be text. If the text stands alone, "
+        "remove the rest with --transform"
+    )
+
+
+def unknown_part(part: object) -> BadData:
+    """The fault of a part that is no text, reasoning, call or result."""
+    kind = part.get("type") if isinstance(part, Mapping) else None
+    if isinstance(kind, str) and (_is_media(kind) or kind in _FILE_PARTS):
+        return _not_text(kind)
+    shown = present(part) if isinstance(part, Mapping) else part
+    return BadData(
+        f"a message's content must be text, or a list of text parts, not {shown!r:.80}. "
+        "Make that text, or remove it, with --transform"
+    )
 
 
 def _check_flags(role: str, flags: dict[str, bool], train_on: str) -> None:
@@ -136,7 +186,7 @@ def _check_flags(role: str, flags: dict[str, bool], train_on: str) -> None:
 def _is_structured_result(content: object) -> bool:
     """Whether a tool's result is data, as opposed to text or a list of text parts."""
     if isinstance(content, list):
-        return not all(isinstance(item, str) or _text_in(item) is not None for item in content)
+        return not all(isinstance(item, str) or text_in(item) is not None for item in content)
     return isinstance(content, Mapping)
 
 
@@ -163,41 +213,46 @@ def _sort_parts(parts: list[object], reasonings: list[str], calls: list[object],
     """The text among a message's parts. Its reasoning, calls and flags are added to the other arguments."""
     texts = []
     for number, given in enumerate(parts, 1):
-        part = _present(given) if isinstance(given, Mapping) else {"text": given}
+        part = present(given) if isinstance(given, Mapping) else {"text": given}
         flags |= {f"{key} of part {number}": truth for key, truth in _take_flags(part).items()}
         kind = part.get("type", "text")
-        if kind in ("thinking", "reasoning"):
+        if kind in _REASONING_PARTS:
             reasonings.append(text_of(next((part[key] for key in (kind, "text", "value") if key in part), None)))
         elif kind == "tool_use":
             calls.append({"id": part.get("id"), "name": part.get("name"), "arguments": part.get("input")})
         elif kind == "tool_call":
             calls.append(part.get("value") or part.get(kind) or part)
-        elif (text := _text_in(part)) is not None:
+        elif (text := text_in(part)) is not None:
             texts.append(text)
         else:
-            raise BadData(f"a message's content must be text, or a list of text parts, not {given!r:.80}")
+            raise unknown_part(given)
     return Parts.of(texts)
 
 
-def _text_in(part: object) -> str | None:
-    """The text of a part, unless it is of another type, such as an image with its address as the value."""
+def text_in(part: object) -> str | None:
+    """The text of a text part. None for a part of another type, and for an object that has data beside its `text`."""
     if not isinstance(part, Mapping):
         return None
-    is_text = str(part.get("type")).endswith("text")
-    for key in ("text", "value", "content") if is_text else ("text",):
-        if isinstance(text := part.get(key), str):
-            return text
-    return None
+    kind = part.get("type")
+    if kind in _TEXT_PARTS:
+        keys: tuple[str, ...] = ("text", "value", "content")
+    elif kind == "refusal":
+        keys = ("refusal",)
+    elif present(part).keys() <= {"text", "cache_control"}:
+        keys = ("text",)
+    else:
+        return None
+    return next((text for key in keys if isinstance(text := part.get(key), str)), None)
 
 
 def _call(given: object) -> JsonObject:
     """A tool call whose `name` and `arguments` are under `function`."""
-    call = _present(as_object(given, "a tool call"))
+    call = present(as_object(given, "a tool call"))
     if "function" not in call:
         arguments = call.pop("arguments") if "arguments" in call else call.pop("parameters", None)
         call = {**call, "type": "function", "function": {"name": call.get("name"), "arguments": arguments}}
         call.pop("name", None)
-    function = _present(as_object(call["function"], "a tool call"))
+    function = present(as_object(call["function"], "a tool call"))
     if not isinstance(function.get("name"), str):
         raise BadData("a tool call has no name")
     arguments = function.get("arguments", function.get("parameters", {}))
@@ -207,15 +262,16 @@ def _call(given: object) -> JsonObject:
 def text_of(content: object) -> str:
     if isinstance(content, str):
         return content
-    if content is None:
+    if is_null(content):
         return ""
     if isinstance(content, int | float):
         return json.dumps(content)
     if isinstance(content, list):
-        texts = [item if isinstance(item, str) else _text_in(item) for item in content]
+        texts = [item if isinstance(item, str) else text_in(item) for item in content]
         if None not in texts:
             return "".join(map(str, texts))
-    raise BadData(f"a message's content must be text, or a list of text parts, not {content!r:.80}")
+        content = content[texts.index(None)]
+    raise unknown_part(content)
 
 
 def without_struct_nulls(value: object) -> object:
@@ -226,26 +282,18 @@ def without_struct_nulls(value: object) -> object:
     return [without_struct_nulls(item) for item in value] if isinstance(value, list) else value
 
 
-def parsed(value: object, what: str) -> object:
-    """`value`, parsed if it is text. CSV and many exports keep nested values as JSON, and pandas as Python's repr."""
-    if not isinstance(value, str):
-        return value
-    with suppress(ValueError, RecursionError):
-        return json.loads(value)
-    with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        if value.startswith(("[{'", "{'")):
-            return ast.literal_eval(value)
-    raise BadData(f"{what} is text that is not JSON: {value!r:.80}. Save the data as JSON Lines or Parquet")
-
-
 def looks_like_turns(text: str) -> bool:
     """Whether a text is one or more turns of a known role, written out."""
     return _WRITTEN_TURNS.match(text) is not None and _WRITTEN_ROLE.search(text) is not None
 
 
-def is_call(turn: object) -> bool:
+def is_role(speaker: object) -> bool:
+    return str(speaker).strip().lower() in _ROLES
+
+
+def is_call(turn: JsonObject) -> bool:
     """Whether a turn is nothing but a call, in a layout that gives each call a turn of its own."""
-    return isinstance(turn, Mapping) and (turn.get("role") or turn.get("from")) in _CALLERS
+    return (turn.get("role") or turn.get("from")) in _CALLERS
 
 
 def as_list(value: object, what: str) -> list[object]:
@@ -260,9 +308,10 @@ def as_object(value: object, what: str) -> Mapping[str, object]:
     return value
 
 
-def _as_items(value: object) -> list[object]:
+def as_items(value: object) -> list[object]:
     return list(value) if isinstance(value, list) else [value]
 
 
-def _present(fields: Mapping[str, object]) -> JsonObject:
-    return {key: value for key, value in fields.items() if value is not None}
+def present(fields: Mapping[str, object]) -> JsonObject:
+    """The fields that are not null."""
+    return {key: value for key, value in fields.items() if not is_null(value)}
