@@ -1,6 +1,8 @@
 """Folders that other tools wrote give their live rows once, or are refused by name, however they are reached."""
 
 import json
+import subprocess
+import sys
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,12 +17,27 @@ GONE = "A row that must not be read."
 HASH, OTHER_HASH = "0123456789abcdef", "fedcba9876543210"
 
 
+def start(features=(), **settings):
+    """The first actions of a Delta table."""
+    schema = {"type": "struct", "fields": [{"name": "text", "type": "string", "nullable": True, "metadata": {}}]}
+    table = {"id": HASH, "format": {"provider": "parquet", "options": {}}, "schemaString": json.dumps(schema)}
+    protocol = {"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": features, "writerFeatures": features}
+    if "columnMapping" in features:
+        schema["fields"][0]["metadata"] = {"delta.columnMapping.id": 1, "delta.columnMapping.physicalName": "col-1"}
+        table["schemaString"] = json.dumps(schema)
+    return {"protocol": protocol}, {"metaData": table | {"partitionColumns": [], "configuration": settings}}
+
+
+def remove(path):
+    return {"remove": {"path": path, "dataChange": True}}
+
+
 def commit(version, *actions):
     return {f"_delta_log/{version:020}.json": lines(actions)}
 
 
 def add(path, **more):
-    return {"add": {"path": path, **more}}
+    return {"add": {"path": path, "partitionValues": {}, "size": 1, "modificationTime": 0, "dataChange": True, **more}}
 
 
 def prepared(config, version="0.0.0"):
@@ -59,20 +76,13 @@ READ = {
         "part-b.json": jsonl([GONE]),
     },
     "delta": {
-        **commit(0, add("old.parquet"), add("k=a%20b/1.parquet")),
-        **commit(1, {"remove": {"path": "old.parquet"}}, add("new.parquet")),
+        **commit(0, *start(), add("old.parquet"), add("k=a%20b/1.parquet")),
+        **commit(1, remove("old.parquet"), add("new.parquet")),
         "_change_data/cdc-0.parquet": parquet([GONE]),
         "k=a b/1.parquet": parquet([A]),
         "new.parquet": parquet([B]),
         "old.parquet": parquet([GONE]),
         "uncommitted.parquet": parquet([GONE]),
-    },
-    "delta checkpoint": {
-        f"_delta_log/{10:020}.checkpoint.parquet": parquet(pa.Table.from_pylist([add("1.parquet"), add("3.parquet")])),
-        **commit(11, {"remove": {"path": "3.parquet"}}, add("2.parquet")),
-        "1.parquet": parquet([A]),
-        "2.parquet": parquet([B]),
-        "3.parquet": parquet([GONE]),
     },
     "datasets cache": {
         **prepared("default"),
@@ -90,20 +100,29 @@ READ = {
     "hub cache": {
         f"blobs/{HASH * 4}": jsonl([GONE]),
         "refs/main": b"abc",
+        "trees/abc.json": jsonl([GONE]),
         "snapshots/abc/data.jsonl": jsonl([A, B]),
     },
     "dolma": {"attributes/pii/0.json.gz": gz(b'{"attributes": {}}'), "documents/0.json.gz": gz(jsonl([A, B]))},
 }
-VECTOR = {"storageType": "u", "pathOrInlineDv": "ab", "offset": 1}
-MAPPED = {"metaData": {"configuration": {"delta.columnMapping.mode": "name"}}}
+VECTOR = {
+    "storageType": "u",
+    "pathOrInlineDv": "ab^-aqEH.-t@S}K{vb[*k^",
+    "offset": 1,
+    "sizeInBytes": 36,
+    "cardinality": 2,
+}
+MAPPED = start(["columnMapping"], **{"delta.columnMapping.mode": "name"})
 REFUSED = {
     "deletion vectors": {
-        **commit(0, add("1.parquet")),
-        **commit(1, add("1.parquet", deletionVector=VECTOR), {"remove": {"path": "1.parquet"}}),
+        **commit(0, *start(["deletionVectors"]), add("1.parquet")),
+        **commit(1, add("1.parquet", deletionVector=VECTOR), remove("1.parquet")),
         "1.parquet": parquet([GONE]),
     },
-    "column mapping": {**commit(0, MAPPED, add("1.parquet")), "1.parquet": parquet([GONE])},
-    "version 0 is missing": {**commit(1, add("1.parquet")), "1.parquet": parquet([GONE])},
+    "column mapping": {**commit(0, *MAPPED, add("1.parquet")), "1.parquet": parquet([GONE])},
+    "outside its folder": {**commit(0, *start(), add("file:///else/1.parquet")), "1.parquet": parquet([GONE])},
+    "Delta table .* cannot be read.*`delta` extra": {**commit(1, add("1.parquet")), "1.parquet": parquet([GONE])},
+    "log of the Delta": {**commit(0, *start()), **commit(2, add("1.parquet")), "1.parquet": parquet([GONE])},
     "Iceberg": {"data/day=1/0.parquet": parquet([GONE]), "metadata/00001-ab.metadata.json": b"{}"},
     "Hudi": {".hoodie/hoodie.properties": b"", "2020/01/a_0-1-2_3.parquet": parquet([GONE])},
     "several versions": prepared(f"default-{HASH}") | prepared(f"default-{OTHER_HASH}"),
@@ -140,6 +159,41 @@ def test_layouts_in_a_bucket(bucket):
     for inputs in ways_to_reach(f"{bucket}/hudi", REFUSED["Hudi"]):
         with pytest.raises(InputError, match="Hudi"):
             Reader(inputs)
+
+
+@pytest.mark.parametrize("has_hint", [True, False])
+def test_a_delta_table_in_a_folder_named_like_a_partition(tmp_path, has_hint):
+    write = f"""
+import pyarrow as pa
+from deltalake import DeltaTable, write_deltalake
+for text, mode in [({GONE!r}, "error"), ({A!r}, "overwrite")]:
+    write_deltalake("snapshot=2026-01-01", pa.table({{"text": [text], "k": ["01"]}}), mode=mode, partition_by=["k"])
+DeltaTable("snapshot=2026-01-01").create_checkpoint()
+write_deltalake("snapshot=2026-01-01", pa.table({{"text": [{B!r}], "k": ["02"]}}), mode="append")
+"""
+    subprocess.run([sys.executable, "-c", write], cwd=tmp_path, check=True)
+    table = tmp_path / "snapshot=2026-01-01"
+    (table / f"_delta_log/{0:020}.json").unlink()
+    if not has_hint:
+        (table / "_delta_log/_last_checkpoint").unlink()
+    for inputs in (table, tmp_path, f"{table}/*/*.parquet"):
+        assert [(row["text"], row["k"]) for row in Reader(inputs, records=True)] == [(A, "01"), (B, "02")]
+
+
+def test_a_delta_table_that_may_have_deletion_vectors_but_has_none(tmp_path):
+    files = {**commit(0, *start(["deletionVectors"]), add("1.parquet")), "1.parquet": parquet([A])}
+    assert list(Reader(ways_to_reach(tmp_path, files)[0])) == [A]
+
+
+def test_a_delta_table_without_the_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "deltalake", None)
+    with pytest.raises(InputError, match=r"Delta table.*`delta` extra"):
+        Reader(ways_to_reach(tmp_path, READ["delta"])[0])
+
+
+def test_the_blobs_of_a_whole_hub_cache(tmp_path):
+    files = {f"blobs/ab/{HASH * 4}": jsonl([GONE]), "datasets--a--b/snapshots/abc/0.jsonl": jsonl([A])}
+    assert list(Reader(ways_to_reach(tmp_path, files)[0])) == [A]
 
 
 def test_a_file_named_alone(tmp_path):

@@ -8,7 +8,9 @@ files.py    InputFile, and its two plain kinds: a file in a storage, and a Pytho
 parts.py    a huge file in parts, which workers read side by side
 kinds.py    tells what a file is, by its name and its first bytes
 splits.py   the splits that names show, such as train.jsonl and test.jsonl
-corpus.py   sorts a corpus's files by split, and refuses stray text files
+corpus.py   sorts a corpus's files by split, and refuses files that are no part of it
+repeats.py  refuses files that may hold the same documents twice
+partitions.py  the fields that folders such as lang=en stand for
 unwrap/     undoes compressions, archives and text encodings
 formats/    cuts each format between records, and decodes the records
 cut.py      takes a file through unwrap/ and formats/, and gathers the fragments into chunks

@@ -1,7 +1,7 @@
 """What reading hands to parsing: whole records, still undecoded, that know where they came from."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from wdsbuild.errors import BadData
@@ -85,6 +85,8 @@ class CsvRows:
     columns: list[str]
     rows: list[tuple[int, list[str] | BadData]]
     size: int
+    text_columns: list[str]
+    """Those that are encoded, in which NaN stands for no value."""
 
     def place(self, line: int) -> str:
         return f"{self.name}, line {line}"
@@ -156,6 +158,8 @@ class Chunk:
     """Roughly its uncompressed bytes. Above 0."""
     stored: int
     """The file's stored bytes that were consumed since the previous chunk."""
+    partitions: dict[str, object] = field(default_factory=dict)
+    """Those of its file."""
 
 
 @dataclass(slots=True)

@@ -1,8 +1,7 @@
-"""Checks on the names of a corpus's files: stray text files, and files of several splits. No file is opened."""
+"""Checks on which files make up a corpus: strays, rejects, repeats, and files of several splits."""
 
 import posixpath
 import re
-import shlex
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -11,14 +10,21 @@ from dataclasses import replace
 from wdsbuild import storage
 from wdsbuild.errors import InputError, StorageError, UsageError, listing
 from wdsbuild.inputs import kinds
-from wdsbuild.inputs.files import InputFile, StoredFile
+from wdsbuild.inputs.files import InputFile, StoredFile, by_origin
 from wdsbuild.inputs.find.given import find_files
 from wdsbuild.inputs.find.ours import refuse_stores
 from wdsbuild.inputs.formats.plaintext import cuts
-from wdsbuild.inputs.splits import BULK_RATIO, SplitCensus, in_order, inputs_for, shortened, split_call
+from wdsbuild.inputs.formats.separators import FEW_FILES
+from wdsbuild.inputs.repeats import refuse_packed_copies, refuse_several_configs
+from wdsbuild.inputs.splits import BULK_RATIO, SplitCensus, in_order, inputs_for, naming_only, shortened, split_call
 from wdsbuild.options.fields import TRAIN
 
 _HUB_SHARD = re.compile(r"(.*/data)/(\w+)-\d{5}-of-\d{5}[^/]*", re.ASCII)
+_REJECTS = re.compile(
+    r"(?:^|/)(?:\d+[_-])?(removed|rejected|rejects|excluded|dropped|discarded|filtered[_-]out)(?:/|\.[^/]*$)", re.I
+)
+_OF_A_PROJECT = re.compile(r"(.*requirements.*|constraints|cmakelists|robots)\.txt", re.I)
+_FEW_SCRIPTS = 2
 _MOST_TYPED = 3
 """So few names in the working folder were typed. More may be what a shell made of `*`."""
 
@@ -27,7 +33,7 @@ def find_texts(inputs: object, separator: str | None, caller: str) -> tuple[list
     """As `find_files`, for a `caller` in Python that reads the text of one split."""
     files, passed_over = find_files(inputs)
     refuse_stores(files)
-    refuse_stray_text(files, separator)
+    refuse_wrong_files(files, passed_over, separator)
 
     def call(paths: list[str]) -> str:
         return f"{caller}({paths[0]!r})" if len(paths) == 1 else f"{caller}([{shortened([*map(repr, paths)], ', ')}])"
@@ -39,12 +45,60 @@ def find_texts(inputs: object, separator: str | None, caller: str) -> tuple[list
 def as_corpus(files: Sequence[InputFile]) -> list[InputFile]:
     """One source's files, marked so that their contents are checked too as they are read."""
     is_alone = len(files) == 1
+    texts = [file for file in files if isinstance(file, StoredFile) and file.portable and _is_text(file)]
+    peers = tuple(texts[:: len(texts) // FEW_FILES]) if len(texts) > FEW_FILES else ()
     return [
-        replace(file, in_corpus=True, is_alone=is_alone) if isinstance(file, StoredFile) else file for file in files
+        replace(file, in_corpus=True, is_alone=is_alone, peers=peers if _is_text(file) else ())
+        if isinstance(file, StoredFile)
+        else file
+        for file in files
     ]
 
 
-def refuse_stray_text(files: Sequence[InputFile], separator: str | None) -> None:
+def refuse_wrong_files(files: Sequence[InputFile], passed_over: Sequence[str], separator: str | None) -> None:
+    """Refuse a source whose files are unlikely to be the corpus that was meant."""
+    stored = [file for file in files if isinstance(file, StoredFile) and file.stamp is not None]
+    # A server cannot be asked what lies beside a file.
+    stored = [file for file in stored if not storage.is_http(file.entry.url)]
+    _refuse_source_tree(stored, passed_over, separator)
+    _refuse_rejects(stored)
+    refuse_packed_copies(stored)
+    refuse_several_configs(stored, passed_over)
+    _refuse_stray_text(files, separator)
+
+
+def _refuse_source_tree(files: Sequence[StoredFile], passed_over: Sequence[str], separator: str | None) -> None:
+    """Refuse a folder whose bulk is passed over for its suffixes, so that only what lies beside that would be read."""
+    sources = [name for name in passed_over if kinds.is_source(name)]
+    if not sources or not any(file.found_in for file in files) or cuts(separator):
+        return
+    if all(map(_is_text, files)):
+        is_project = any(_OF_A_PROJECT.fullmatch(posixpath.basename(file.name)) for file in files)
+        is_bulk = is_project or len(sources) > max(len(files), _FEW_SCRIPTS)
+    else:
+        is_bulk = len(sources) > BULK_RATIO * len(files)
+    if is_bulk:
+        raise InputError(
+            f"Only {listing((file.name for file in files), 3)} would be read, and no source code or formatted "
+            f"document: {listing(sources, 3)}. To read code or markup, a document a file, name it by a pattern such as "
+            "'FOLDER/**/*.py' and pass --separator none. To leave it out, name the data by its files, or by a pattern "
+            "such as 'FOLDER/**/*.txt'."
+        )
+
+
+def _refuse_rejects(files: Sequence[StoredFile]) -> None:
+    """Refuse records that a filter seems to have thrown out, such as datatrove's removed/, beside other files."""
+    shared = posixpath.commonprefix([file.entry.url for file in files]).rfind("/") + 1
+    rejects = {file.name for file in files if _REJECTS.search(file.entry.url[shared:]) and not _is_text(file)}
+    if 0 < len(rejects) < len(files):
+        kept = [file for file in files if file.name not in rejects]
+        raise InputError(
+            f"By its name, {listing(sorted(rejects), 1)} holds what a filter threw out. If it is wanted, rename it or "
+            f"its folder. Otherwise name only what was kept: {naming_only(kept, files)}"
+        )
+
+
+def _refuse_stray_text(files: Sequence[InputFile], separator: str | None) -> None:
     """Refuse text files that a folder or a pattern gives among files of records. A `separator` says they are wanted."""
     if separator is not None:
         return
@@ -66,23 +120,14 @@ def refuse_stray_text(files: Sequence[InputFile], separator: str | None) -> None
                 _refuse_among_records(own, below)
 
 
-def by_origin(files: Sequence[InputFile]) -> dict[str | None, list[InputFile]]:
-    """The files that each folder or pattern gave, and under None those that were named themselves."""
-    groups: dict[str | None, list[InputFile]] = defaultdict(list)
-    for file in files:
-        groups[file.found_in].append(file)
-    return groups
-
-
 def _refuse_among_records(texts: Sequence[InputFile], files: Sequence[InputFile]) -> None:
     """`texts` are some of `files`."""
-    others = [file.name for file in files if not _is_text(file)]
+    others = [file for file in files if not _is_text(file)]
     if texts and len(texts) <= BULK_RATIO * len(others):
-        data = shell_words(inputs_for(others, [file.name for file in files]))
         raise InputError(
             "Text files lie among files of records, and may be no part of the corpus: "
             f"{listing((file.name for file in texts), 3)}. If each is a document, pass --separator none. "
-            f"To leave them out, name only the data: {data}"
+            f"To leave them out, name only the data: {naming_only(others, files)}"
         )
 
 
@@ -167,7 +212,3 @@ def _inputs_of(files: Sequence[InputFile]) -> list[str]:
 def call_for(splits: dict[str | None, list[InputFile]]) -> str:
     """The --split options for these files."""
     return split_call(split_inputs(splits))
-
-
-def shell_words(paths: Sequence[str]) -> str:
-    return shortened([shlex.quote(path) for path in paths])

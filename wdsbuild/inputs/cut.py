@@ -1,5 +1,6 @@
 """From a file to chunks: unwrapping compressions and archives, and choosing how each file is cut."""
 
+import re
 import shlex
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -35,8 +36,15 @@ from wdsbuild.inputs.formats.delimited import cut_delimited
 from wdsbuild.inputs.formats.jsontext import cut_json
 from wdsbuild.inputs.formats.marks import with_marks
 from wdsbuild.inputs.formats.plaintext import BLANK, LINE, NONE, cut_text, whole_text, with_line_feeds
-from wdsbuild.inputs.formats.separators import LARGER_THAN_A_BOOK, likely_separator, many_documents
-from wdsbuild.inputs.picking import NoText, Picker, without_fields
+from wdsbuild.inputs.formats.separators import (
+    LARGER_THAN_A_BOOK,
+    MemberCount,
+    is_surely_many,
+    likely_separator,
+    many_documents,
+)
+from wdsbuild.inputs.formats.whole_tables import without_whole_table
+from wdsbuild.inputs.picking import TOKENIZED, NoText, Picker, without_fields
 from wdsbuild.inputs.unwrap import archives
 from wdsbuild.inputs.unwrap.member_check import MemberCheck
 from wdsbuild.inputs.unwrap.side_members import without_side_members
@@ -45,18 +53,18 @@ from wdsbuild.inputs.unwrap.streams import (
     ByteReader,
     as_utf8,
     cut_short,
-    decompress,
+    decompressed,
     gather,
     has_byte_order_mark,
 )
 from wdsbuild.options.fields import Reading
 
-MAX_NESTING = 8
 MAX_COPY_BYTES = 4 << 30
 """The limit on the temporary copy of a zip, Parquet or Arrow file that is itself compressed or in an archive."""
 
 _GZIP_HEADER_BYTES = 10
 _DAT_LENGTH_DIGITS = 16
+_ARRAY_OF_IDS = re.compile(r"(^|/)sample_?\d{6,}\.(\w+\.)?(npy|pth)$|\.(input_ids|tokens)\.(npy|pth)$")
 
 
 def cut_into_chunks(file: InputFile, picker: Picker, reading: Reading, peeking: bool) -> Generator[Chunk, None, None]:
@@ -75,14 +83,14 @@ def cut_into_chunks(file: InputFile, picker: Picker, reading: Reading, peeking: 
             items.append(item)
             size += item.size
         if size >= CHUNK_BYTES or (fatal and items):
-            yield Chunk(items, size, max(meter.position - reported, 0))
+            yield Chunk(items, size, max(meter.position - reported, 0), file.partitions)
             items = []
             size = 0
             reported = max(meter.position, reported)
         if fatal and isinstance(item, Problem):
             raise InputError(f"{item.message} To go on past bad files, pass --on-error skip.")
     if items:
-        yield Chunk(items, size, max((file.size or meter.position) - reported, 0))
+        yield Chunk(items, size, max((file.size or meter.position) - reported, 0), file.partitions)
 
 
 @dataclass(frozen=True)
@@ -109,6 +117,7 @@ class _Walk:
         self._reported: BadData | None = None
         self._in_corpus = isinstance(file, StoredFile) and file.in_corpus
         self._is_alone = isinstance(file, StoredFile) and file.is_alone
+        self._text_members = MemberCount(self._is_alone)
 
     def items(self, peeking: bool) -> Iterator[ChunkItem]:
         file = self._input
@@ -130,14 +139,16 @@ class _Walk:
 
     def _file(self, place: _Place, stream: ByteReader) -> Iterator[ChunkItem]:
         """Undo any compressions, then read what is inside as an archive, a table or text."""
-        stream, depth = _decompressed(stream, place.depth)
+        stream, depth = decompressed(stream, place.depth)
         head = stream.peek(kinds.HEAD_BYTES)
         found = kinds.format_of(head)
         kind = place.named.kind
         if stream.fault and not head:
             raise stream.fault
         claims_data = kind or not place.is_member or (place.named.compressed and place.expected)
-        if not found and (why := kinds.impostor(head, kind) if claims_data else kinds.false_text(head)):
+        if self._reading.separator and not kind and kinds.is_source(place.name) and not kinds.looks_binary(head):
+            claims_data = False
+        if not found and (why := kinds.impostor(head, kind, place.name) if claims_data else kinds.false_text(head)):
             raise BadData(why)
         is_not_inflated = place.named.compressed and depth == place.depth
         if is_not_inflated and len(head) < _GZIP_HEADER_BYTES and not kinds.looks_like_json(head):
@@ -149,6 +160,8 @@ class _Walk:
             yield PassedOver(kinds.explained(place.name))  # Many formats are zips within: .docx, .npz, .jar.
         elif found in (kinds.TAR, kinds.ZIP):
             yield from self._archive(place, depth, stream, found)
+            if not place.is_member:
+                self._text_members.check()
         elif found:
             yield from with_marks(self._table(place.name, depth, stream, found), self._picker)
         elif kind == kinds.DAT or (kind is None and kinds.looks_like_dat(head)):
@@ -184,7 +197,8 @@ class _Walk:
         elif kind or not head.strip() or head.startswith(b'"'):
             if b"\0" in head[:16]:
                 raise BadData(f"this is binary data, not JSON. {FETCH_AGAIN}")
-            contents = cut_json(place.name, stream, kind == kinds.JSONL)
+            named_lines = kind == kinds.JSONL
+            contents = without_whole_table(cut_json(place.name, stream, named_lines), self._picker, named_lines)
         else:
             raise stream.fault or BadData(
                 f"neither its name nor its content tells its format. End its name with {kinds.SUFFIX_ADVICE}; "
@@ -197,9 +211,10 @@ class _Walk:
         if separator is None:
             head = stream.peek(LARGER_THAN_A_BOOK + 1)
             separator = likely_separator(place.name, head, self._may_be_all(place))
-            if separator and self._in_corpus:
-                raise many_documents(place.name, separator)
-            if separator:
+            if self._in_corpus:
+                self._refuse_many(place, head, separator)
+                separator = None
+            elif separator:
                 yield Notice(
                     f"A benchmark's text file holds many items: {place.name} is cut as by --separator {separator}"
                 )
@@ -210,6 +225,18 @@ class _Walk:
             if_absent = partial(self._check_uncut, place) if self._in_corpus else None
             contents = cut_text(place.name, stream, separator, if_absent)
         yield from with_marks(contents, self._picker)
+
+    def _refuse_many(self, place: _Place, head: bytes, separator: str | None) -> None:
+        """Refuse a text file that seems to need `separator`, unless it is the odd one among many."""
+        assert isinstance(self._input, StoredFile)
+        if separator and is_surely_many(place.name, head, separator):
+            raise many_documents(place.name, separator)
+        if place.is_member:
+            self._text_members.add(place.name, separator)
+        elif separator:
+            peers = self._input.peers
+            if 2 * sum(map(_looks_like_many, peers)) >= len(peers):
+                raise many_documents(place.name, separator)
 
     def _may_be_all(self, place: _Place) -> bool:
         """Whether a text file may well be a whole corpus or a whole benchmark."""
@@ -256,7 +283,7 @@ class _Walk:
         """The paths in the input, which is a tar, by a pass of their own. Damage is left for the main pass to tell."""
         assert isinstance(self._input, StoredFile)
         with suppress(BadData):
-            stream, _ = _decompressed(ByteReader(self._input.portions(Meter(), peeking=False)), 0)
+            stream, _ = decompressed(ByteReader(self._input.portions(Meter(), peeking=False)), 0)
             yield from (path for path, content in archives.tar_members(stream, lambda path: None) if content)
 
     def _members(
@@ -264,13 +291,20 @@ class _Walk:
     ) -> Iterator[ChunkItem]:
         expected = archive.named.holds or archive.expected
         wanted = ((path, content if _is_wanted(path, expected) else None) for path, content in members)
+        has_ids = False
+        has_documents = False
         for path, content in without_side_members(archive.name, wanted, without_fields(self._picker)):
             place = _Place(f"{archive.name}/{path}", kinds.named(path), depth + 1, is_member=True, expected=expected)
+            has_ids = has_ids or bool(_ARRAY_OF_IDS.search(path))
             if content is None:
                 yield PassedOver(place.name)
             else:
                 items = self._guarded(place.name, self._member(place, path, content))
-                yield from _checked(path, place.name, items, check) if check else items
+                for item in _checked(path, place.name, items, check) if check else items:
+                    has_documents = has_documents or not isinstance(item, PassedOver)
+                    yield item
+        if has_ids and not has_documents:
+            raise BadData(f"this is a shard of arrays, with no text. {TOKENIZED}")
         if check:
             check.finish()
 
@@ -314,14 +348,11 @@ class _Walk:
             yield copy, Meter()
 
 
-def _decompressed(stream: ByteReader, depth: int) -> tuple[ByteReader, int]:
-    """The stream with every compression undone, and the depth that it then has."""
-    while (found := kinds.format_of(stream.peek(kinds.HEAD_BYTES))) in kinds.COMPRESSIONS and depth <= MAX_NESTING:
-        stream = ByteReader(decompress(stream, found))
-        depth += 1
-    if depth > MAX_NESTING:
-        raise BadData(f"archives and compressions are nested more than {MAX_NESTING} deep. Unpack it first")
-    return stream, depth
+def _looks_like_many(file: StoredFile) -> bool:
+    with suppress(BadData):  # Damage is left for the file's own reading to tell.
+        stream, _ = decompressed(ByteReader(file.portions(Meter(), peeking=True)), 0)
+        return likely_separator(file.name, stream.peek(CHUNK_BYTES), is_alone=False) is not None
+    return False
 
 
 def _checked(path: str, name: str, items: Iterator[ChunkItem], check: MemberCheck) -> Iterator[ChunkItem]:

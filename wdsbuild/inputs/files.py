@@ -3,7 +3,7 @@
 import copy
 import json
 import pickle
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import IO, Generic, TypeVar
@@ -42,10 +42,23 @@ class InputFile:
     """The split that `datasets` has it in, if that is known."""
     found_in: str | None = field(default=None, kw_only=True)
     """The folder or the pattern that gave it. None if it was named itself."""
+    partitions: dict[str, object] = field(default_factory=dict, kw_only=True)
+    """The fields that its folders, such as lang=en, give to each of its records."""
 
     def contents(self, picker: Picker, meter: Meter, peeking: bool) -> Iterator[Fragment]:
         """The records of a dataset or an iterable. A StoredFile gives bytes instead."""
         raise TypeError(f"{self.name} is a file, which is read as bytes")
+
+
+File = TypeVar("File", bound=InputFile)
+
+
+def by_origin(files: Sequence[File]) -> dict[str | None, list[File]]:
+    """The files that each folder or pattern gave, and under None those that were named themselves."""
+    groups: dict[str | None, list[File]] = defaultdict(list)
+    for file in files:
+        groups[file.found_in].append(file)
+    return groups
 
 
 class Replay(Generic[Item]):
@@ -89,6 +102,8 @@ class StoredFile(InputFile):
     """Its documents may be trained on, so what is ambiguous in it is refused. A benchmark's files are not."""
     is_alone: bool = False
     """It is the only file of its source, and so more likely a corpus than a document."""
+    peers: tuple["StoredFile", ...] = field(default=(), repr=False, compare=False)
+    """For one of many text files: a sample of them, which shows whether each is one document."""
     _pipe: Replay[bytes] | None = field(default=None, repr=False, compare=False)
 
     @property
@@ -156,7 +171,7 @@ def _freeze(item: object, picker: Picker) -> str | bytes | BadData:
 
 def _plain(value: object) -> object:
     """A data frame's value as plain Python: a list for a numpy array, and None for pandas' NA."""
-    if type(value).__name__ == "NAType":
+    if type(value).__name__ in ("NAType", "NaTType"):
         return None
     return value.tolist() if hasattr(value, "tolist") else value
 

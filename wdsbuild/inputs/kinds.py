@@ -77,6 +77,7 @@ _FOREIGN_SUFFIXES = {
     "sqlite": "an SQLite database",
     "avro": "an Avro file",
     "orc": "an ORC file",
+    "xml": "XML",
     **dict.fromkeys(("doc", "docx", "xls", "xlsx", "odt", "ods"), "an Office document"),
 }
 _MARKER = re.compile(r"_success|_(common_)?metadata|_(committed|started)_\w+|\..*\.crc|.*_\$folder\$", re.IGNORECASE)
@@ -93,7 +94,14 @@ _WORK_FOLDER = re.compile(
 )
 _WEB_ARCHIVE = re.compile(rb"WARC/\d\.\d+\r?\n[\w-]+:")
 _JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*"|\s*\[\s*"')
-_WEB_PAGE = re.compile(rb"\s*<(!doctype html|html|\?xml)", re.IGNORECASE)
+_MARKUP = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype |html|\?xml|mediawiki)", re.IGNORECASE)
+_ERROR_PAGE = re.compile(rb"<(!doctype html|html|error)\b", re.IGNORECASE)
+_MARKUP_NAME = re.compile(r"\.(xml|x?html?)\b[^/]*$", re.IGNORECASE)
+_SOURCE_NAME = re.compile(
+    r"\.(py|pyi|ipynb|[ch]|cc|[ch]pp|cxx|cu|cs|java|kt|scala|go|rs|[jt]sx?|mjs|vue|rb|php|pl|lua|swift|m|r|hs|ml|ex|erl"
+    r"|clj|dart|zig|lean|f90|sh|sql|css|tex|x?html?|xml|pdf|docx?|epub)$",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +126,23 @@ def named(path: str) -> Named:
         kind = None
     holds = kinds[-2] if kind in (TAR, ZIP) and len(kinds) > 1 else None
     return Named(kind, compressed, holds, not inner)
+
+
+def without_compression(path: str) -> str:
+    """The path that unpacking gives a compressed file.
+
+    >>> [without_compression(path) for path in ("a.jsonl.GZ", "a.tgz", "a.csv")]
+    ['a.jsonl', 'a.tar', 'a.csv']
+    """
+    stem, _, suffix = path.rpartition(".")
+    if suffix.lower() in _TARS:
+        return f"{stem}.tar"
+    return without_compression(stem) if suffix.lower() in _COMPRESSED else path
+
+
+def is_source(path: str) -> bool:
+    """Whether a file is named as code or as a formatted document, which a folder does not give."""
+    return bool(_SOURCE_NAME.search(path))
 
 
 def is_suffix(word: str) -> bool:
@@ -163,12 +188,18 @@ def false_text(head: bytes) -> str | None:
     return None
 
 
-def impostor(head: bytes, kind: str | None) -> str | None:
+def impostor(head: bytes, kind: str | None, name: str) -> str | None:
     """Why a file that starts with `head` is not the data that its name promises."""
     if why := false_text(head):
         return why
-    if kind != TEXT and _WEB_PAGE.match(head):
-        return "this is HTML or XML, perhaps the error page of a failed download. Check the address, and get it again"
+    is_named_so = kind is None and _MARKUP_NAME.search(name) and head.lstrip(b"\xef\xbb\xbf \r\n").startswith(b"<")
+    if is_named_so or (kind != TEXT and _MARKUP.match(head)):
+        if _ERROR_PAGE.search(head) and not is_named_so:
+            return "this is HTML or XML, perhaps a failed download's error page. Check the address, and get it again"
+        return (
+            "this is XML or HTML, whose records cannot be read. Extract their text, and convert it to JSON Lines. "
+            "To read a file named .xml or .html as one document, with its tags, pass --separator none"
+        )
     for magic, what in _FOREIGN.items():
         if head.startswith(magic):
             return f"this is {what}, which cannot be read. Unpack it, or export it as JSON Lines"
@@ -194,4 +225,4 @@ def work_folder(path: str) -> str | None:
 
 def is_companion_folder(name: str) -> bool:
     """Whether a folder is one that a tool puts beside its data, and that need hold none."""
-    return bool(_WORK_FOLDER.fullmatch(name)) or name in ("refs", "blobs", "metadata")
+    return bool(_WORK_FOLDER.fullmatch(name)) or name in ("refs", "blobs", "trees", "metadata")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
 
@@ -26,6 +26,10 @@ MOST_COUNTED_BYTES = 1 << 30
 
 def parts_of(file: InputFile, parser: Parser) -> list[InputFile]:
     """Empty unless the file is large, and of a kind that can be read from the middle."""
+    return [replace(part, partitions=file.partitions) for part in _parts(file, parser)]
+
+
+def _parts(file: InputFile, parser: Parser) -> list[InputFile]:
     if isinstance(file, HubDataset):
         return file.parts()
     if not (isinstance(file, StoredFile) and file.portable and file.url and (file.size or 0) >= 2 * PART_BYTES):

@@ -1,7 +1,7 @@
 """Pickers, which take from a record what is to be encoded, and the look-up of a field by its path."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, TypeVar
 
 from wdsbuild.documents import Content, Skip
@@ -10,7 +10,10 @@ from wdsbuild.long_text import LongText, Text
 
 Name = TypeVar("Name")
 
+TOKENIZED = "It is tokenized already, and ids cannot be read. Give the text that it was made of"
+
 _MOST_INNER_FIELDS = 10
+_ID_FIELDS = ("input_ids", "token_ids", "prompt_ids")
 
 
 class Struct(dict[object, object]):
@@ -62,7 +65,8 @@ class TextPicker:
             except KeyError:
                 raise Skip("missing") from None
         elif not isinstance(record, str | bytes | LongText) and not is_null(record):
-            raise BadData(f"the record is {_kind_of(record)}, not an object or a string. Mend or remove it")
+            advice = TOKENIZED if _is_ids(record) else "Mend or remove it"
+            raise BadData(f"the record is {_kind_of(record)}, not an object or a string. {advice}")
         if is_null(text):
             raise Skip("null")
         if isinstance(text, list | tuple) and all(isinstance(paragraph, str) for paragraph in text):
@@ -73,7 +77,9 @@ class TextPicker:
             except UnicodeError:
                 raise not_text() from None
         if not isinstance(text, str | LongText):
-            raise BadData(f'"{self.text_key}" is {_kind_of(text)}, not text. {self.advice}')
+            raise BadData(
+                f'"{self.text_key}" is {_kind_of(text)}, not text. {TOKENIZED if _is_ids(text) else self.advice}'
+            )
         if not text:
             raise Skip("empty")
         return text
@@ -137,6 +143,13 @@ def with_fields(picker: Picker, needed: Sequence[str], optional: Sequence[str]) 
 def with_any_fields(picker: Picker) -> Picker:
     """`picker`, for records that will be rewritten before it sees them. All fields are read, and none is required."""
     return _WithFields(picker, (), None)
+
+
+def not_needing(picker: Picker, names: Iterable[str]) -> Picker:
+    """`picker`, for a file whose records get these fields from elsewhere."""
+    if not isinstance(picker, _WithFields):
+        return picker
+    return replace(picker, needed=tuple(path for path in picker.needed if not matching(names, [path])))
 
 
 def without_fields(picker: Picker) -> Picker:
@@ -213,7 +226,10 @@ class NoText(BadData):
 def no_text(fields: Iterable[object], picker: Picker) -> NoText:
     """The fault of a file that has none of the picker's marks."""
     marks = " or ".join(f'"{mark}"' for mark in picker.marks)
-    found = listing(fields, 30) or "no fields"
+    names = list(fields)
+    found = listing(names, 30) or "no fields"
+    if matching(names, _ID_FIELDS):
+        return NoText(f"no {marks} field (found: {found}). {TOKENIZED}. If another field has that: {picker.advice}")
     return NoText(f"no {marks} field (found: {found}). {picker.advice} If it is no data, leave it out, as with a glob")
 
 
@@ -235,6 +251,10 @@ def child(value: object, key: str) -> object:
 
 def is_null(value: object) -> bool:
     return value is None or (isinstance(value, float) and value != value)  # pandas writes NaN for no value.
+
+
+def _is_ids(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and all(type(item) is int for item in value)
 
 
 def _kind_of(value: object) -> str:

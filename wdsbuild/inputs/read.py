@@ -25,7 +25,17 @@ from wdsbuild.inputs.cut import cut_into_chunks
 from wdsbuild.inputs.files import InputFile
 from wdsbuild.inputs.formats.records import Unclean, all_texts, records, scrub, too_deep
 from wdsbuild.inputs.needed import FieldWatch
-from wdsbuild.inputs.picking import Picker, as_fields, field, is_null, text_key_of, with_any_fields, with_fields
+from wdsbuild.inputs.partitions import Partitions, partitions_of, with_partitions
+from wdsbuild.inputs.picking import (
+    Picker,
+    as_fields,
+    field,
+    is_null,
+    not_needing,
+    text_key_of,
+    with_any_fields,
+    with_fields,
+)
 from wdsbuild.options.fields import Reading
 
 
@@ -55,7 +65,7 @@ class Parser:
 
     def chunks(self, file: InputFile, *, peeking: bool = False) -> Generator[Chunk, None, None]:
         """With `peeking`, a file that can be read only once is not used up."""
-        return cut_into_chunks(file, self.full_picker, self.reading, peeking)
+        return cut_into_chunks(file, not_needing(self.full_picker, file.partitions), self.reading, peeking)
 
     def parse(self, chunks: Iterable[Chunk | Parsed]) -> Iterator[Parsed]:
         """What becomes of each record. What is parsed already passes through.
@@ -75,7 +85,7 @@ class Parser:
                 first = next_origin.record if next_origin.file == item.name else 0
                 parsed = Parsed(item.name, item.size, stored)
                 try:
-                    self._parse_into(parsed, item, first)
+                    self._parse_into(parsed, item, first, chunk.partitions)
                 except InputError:
                     yield self._screened(parsed)
                     raise
@@ -92,7 +102,7 @@ class Parser:
             return with_any_fields(self.picker)
         return with_fields(self.picker, self.needed_fields, [self.reading.id_key] if self.reading.id_key else [])
 
-    def _parse_into(self, parsed: Parsed, fragment: Fragment, first_record: int) -> None:
+    def _parse_into(self, parsed: Parsed, fragment: Fragment, first_record: int, partitions: Partitions) -> None:
         text_key = text_key_of(self.full_picker)
         texts = None if text_key is None else all_texts(fragment, text_key)
         if texts is not None and not self.steps and all(texts):  # The fast path: every record is a document.
@@ -102,7 +112,13 @@ class Parser:
         id_key = self.reading.id_key
         watch = FieldWatch(self.needed_fields)
         bad_records = 0
+        # The name of an archive's member may have partitions of its own.
+        partitions = partitions_of([fragment.name])[0] | partitions if text_key is None else {}
         for place, record in records(fragment, text_key) if texts is None else enumerate(texts):
+            if partitions and isinstance(record, Unclean):
+                record = Unclean(with_partitions(record.record, partitions, self.reading.text_key))
+            elif partitions:
+                record = with_partitions(record, partitions, self.reading.text_key)
             if id_key:
                 parsed.ids.append(_id_of(record, id_key))
             document = None

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from wdsbuild.inputs import kinds
+from wdsbuild.inputs.files import InputFile
 from wdsbuild.options.fields import TRAIN, VALIDATION
 
 TEST = "test"
@@ -142,6 +143,15 @@ def in_order(split: str | None) -> int:
     """A sort key: train, validation, test, and then any other."""
     usual = (TRAIN, VALIDATION, TEST)
     return usual.index(split) if split in usual else len(usual)
+
+
+def naming_only(own: Sequence[InputFile], every: Sequence[InputFile]) -> str:
+    """The words for a shell that name the files `own`, and no other of `every`."""
+    return shell_words(inputs_for([file.name for file in own], [file.name for file in every]))
+
+
+def shell_words(paths: Sequence[str]) -> str:
+    return shortened([shlex.quote(path) for path in paths])
 
 
 def inputs_for(own: Sequence[str], every: Sequence[str]) -> list[str]:

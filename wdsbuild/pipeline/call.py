@@ -8,12 +8,12 @@ from wdsbuild import storage
 from wdsbuild.dataset.output import work_url
 from wdsbuild.errors import UsageError, listing
 from wdsbuild.inputs import corpus
-from wdsbuild.inputs.files import InputFile
+from wdsbuild.inputs.files import InputFile, by_origin
 from wdsbuild.inputs.find.given import find_files
 from wdsbuild.inputs.find.ours import StoreFolder
 from wdsbuild.inputs.find.paths import identity, within
 from wdsbuild.inputs.limits import ALL
-from wdsbuild.inputs.splits import shortened
+from wdsbuild.inputs.splits import shell_words, shortened
 from wdsbuild.options.fields import TRAIN, flag_of
 from wdsbuild.options.parsing import Given, parse
 from wdsbuild.options.resolve import Settings, resolve
@@ -100,6 +100,7 @@ def build_call(inputs: object, out: object, options: Mapping[str, object]) -> Ca
         _keep_out_of_train(sources, listed)
         for source, (files, passed_over) in zip(list(sources), listed):
             with naming(source.table):
+                corpus.refuse_wrong_files(files, passed_over, (given | source.options).get("separator"))
                 splits = _named_splits(source, files, given)
                 for number, own_files in enumerate(splits.values() or [files]):
                     found.append(Found(_opened(own_files, own_folders), [] if number else passed_over))
@@ -142,8 +143,8 @@ def tokenize_call(inputs: object, out: object, options: Mapping[str, object]) ->
     if stores := [file.name for file in files if isinstance(file, StoreFolder)]:
         raise UsageError(f"{stores[0]} is a token store already. `wdsbuild build` takes it, also beside other inputs.")
     separator = settings.sources[0].reading.separator
-    corpus.refuse_stray_text(files, separator)
-    corpus.refuse_splits(files, separator, "a store", lambda paths: f"wdsbuild tokenize {corpus.shell_words(paths)}")
+    corpus.refuse_wrong_files(files, passed_over, separator)
+    corpus.refuse_splits(files, separator, "a store", lambda paths: f"wdsbuild tokenize {shell_words(paths)}")
     return Call(settings, [Found(list(corpus.as_corpus(files)), passed_over)], frozenset(options))
 
 
@@ -173,13 +174,12 @@ def _keep_out_of_train(sources: Sequence[GivenSource], listed: Sequence[_Listed]
 def _named_splits(source: GivenSource, files: list[InputFile], given: Given) -> dict[str | None, list[InputFile]]:
     """The splits that the names of a source's files give, if they give several. Refuses them where they cannot hold."""
     separator = (given | source.options).get("separator")
-    corpus.refuse_stray_text(files, separator)
     if source.weight is not None:
         corpus.refuse_splits(files, separator, "a source of a mix", lambda paths: _mix_call(paths, source))
         return {}
     if source.split in dict(given.get("split", ())):
         # To name a file for a split is to say that it belongs there. A folder or a pattern says no such thing.
-        for found_in, group in corpus.by_origin(files).items():
+        for found_in, group in by_origin(files).items():
             _refuse_in_one_split(source, corpus.by_split(group, separator) if found_in else {})
         return {}
     splits = corpus.by_split(files, separator)
@@ -191,7 +191,7 @@ def _named_splits(source: GivenSource, files: list[InputFile], given: Given) -> 
         raise UsageError(f"{corpus.describe(splits)}. {rest}Say where each belongs: {corpus.call_for(splits)}")
     for name in ("validation_frac", "validation_tokens"):
         if splits and given.get(name):
-            first = corpus.shell_words(next(iter(corpus.split_inputs(splits).values())))
+            first = shell_words(next(iter(corpus.split_inputs(splits).values())))
             raise UsageError(
                 f"{corpus.describe(splits)}. Given splits are not routed, so leave {flag_of(name)} out; "
                 f"or to hold out a part of one split, name only its files: {first}"
@@ -209,7 +209,7 @@ def _refuse_in_one_split(source: GivenSource, splits: dict[str | None, list[Inpu
 
 def _mix_call(paths: list[str], source: GivenSource) -> str:
     if len(paths) == 1 and not source.table:
-        return "--mix " + corpus.shell_words([f"{paths[0]}={source.weight:g}"])
+        return "--mix " + shell_words([f"{paths[0]}={source.weight:g}"])
     return f"input = [{shortened([json.dumps(path) for path in paths], ', ')}] in its [[mix]] table of a --config"
 
 

@@ -165,4 +165,6 @@ def _file_claim(file: InputFile) -> FileClaim:
     if stamp is None:
         stamp = unrepeatable()
     name = storage.basename(file.url) if file.url else file.name
+    # Its partitions are fields of its records, so their values and types are part of what it is.
+    name = "".join(f"{key}={value!r}/" for key, value in file.partitions.items()) + name
     return name.encode(errors="backslashreplace").decode(), file.size, stamp

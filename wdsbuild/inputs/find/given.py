@@ -17,8 +17,9 @@ from wdsbuild.inputs.find.arrow_table import ArrowTable
 from wdsbuild.inputs.find.hub import hub_dataset, is_hub_name
 from wdsbuild.inputs.find.layouts.sift import left_out
 from wdsbuild.inputs.find.layouts.tree import Tree
-from wdsbuild.inputs.find.ours import refuse_part
+from wdsbuild.inputs.find.ours import of_earlier_builds, refuse_part, stores_beside_text
 from wdsbuild.inputs.find.paths import Missing, expand, expand_all, identity, natural
+from wdsbuild.inputs.partitions import partitions_of
 
 __all__ = ["InputFile", "find_files"]
 
@@ -64,15 +65,25 @@ def find_files(paths: object, exclude: Sequence[str] = ()) -> tuple[list[InputFi
     for file in files:
         if isinstance(file, StoredFile) and file.url and posixpath.basename(file.url) in _OUR_JSON:
             refuse_part(file.name, file.url)
+    stored = [file for file in files if isinstance(file, StoredFile)]
+    for file, partitions in zip(stored, partitions_of([file.name for file in stored])):
+        file.partitions = partitions | tree.partitions.get(file.entry.url, {})
     return files, passed_over
 
 
 def _sifted(found: list[InputFile | str], tree: Tree) -> list[InputFile | str]:
     """Pass over the files that the tool which wrote them would not read."""
-    urls = [each.url for each in found if isinstance(each, StoredFile) and each.url and each.stamp is not None]
-    reasons = left_out(urls, tree, named_alone=len(found) == 1 and not tree.has_walks)
+    stored = [each for each in found if isinstance(each, StoredFile) and each.stamp is not None]
+    # A server cannot be asked what lies beside a file.
+    stored = [file for file in stored if not storage.is_http(file.entry.url)]
+    reasons = dict(of_earlier_builds(stored, tree))
+    urls = [file.entry.url for file in stored if file.entry.url not in reasons]
+    reasons |= left_out(urls, tree, named_alone=len(found) == 1 and not tree.has_walks)
+    reasons.update(
+        stores_beside_text([each for each in found if not isinstance(each, str) and each.url not in reasons])
+    )
     sifted = [
-        f"{each.name} ({reasons[each.url]})" if isinstance(each, StoredFile) and each.url in reasons else each
+        f"{each.name} ({reasons[each.url]})" if isinstance(each, InputFile) and each.url in reasons else each
         for each in found
     ]
     if all(isinstance(each, str) for each in sifted):

@@ -1,17 +1,21 @@
 """Folders that wdsbuild wrote, given as inputs: a token store is read as it is, and a built dataset is refused."""
 
+import json
 import posixpath
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from wdsbuild import storage
-from wdsbuild.errors import InputError, StorageError, UsageError, printable, redact
-from wdsbuild.inputs.files import InputFile
+from wdsbuild.errors import InputError, StorageError, UsageError, listing, printable, redact
+from wdsbuild.inputs.files import InputFile, StoredFile, by_origin
+from wdsbuild.inputs.find.layouts.tree import LeftOut, Tree
+from wdsbuild.inputs.splits import naming_only
 
 SECTION_FOLDER = "sections"
 SECTION_TABLE = "sections.bin"
 SECTION_NAME = re.compile(r"[0-9a-f]{16}-\d+-\d+")
+EARLIER_BUILD = "of an earlier build"
 
 _HEAD_BYTES = 64
 _STORE_HEAD = re.compile(rb'\{\s*"store_version"')
@@ -34,6 +38,11 @@ def is_store(folder: str) -> bool:
     if _DATASET_HEAD.match(head):
         return False
     return bool(_STORE_HEAD.match(head) or (head and _head(folder, SECTION_TABLE)))
+
+
+def is_dataset(folder: str) -> bool:
+    """Whether `folder` holds a finished dataset."""
+    return bool(_DATASET_HEAD.match(_head(folder, "manifest.json")))
 
 
 def store_at(name: str, folder: str) -> StoreFolder | None:
@@ -82,6 +91,85 @@ def store_folders(paths: Collection[str]) -> set[str]:
         if posixpath.basename(parent) == SECTION_FOLDER and SECTION_NAME.fullmatch(name):
             folders.add(posixpath.dirname(parent))
     return folders
+
+
+def of_earlier_builds(files: Sequence[StoredFile], tree: Tree) -> LeftOut:
+    """The files of builds, finished or not, that a folder or a pattern has come across. Refuses shards of tokens."""
+    urls = [file.entry.url for file in files]
+    finished = set(filter(is_dataset, tree.roots(urls, "manifest.json")))
+    claimed = tree.roots((file.entry.url for file in files if file.found_in), "build.json")
+    roots = finished | {root for root in claimed if _CLAIM_HEAD.match(_head(root, "build.json"))}
+    prefixes = tuple(f"{root}/" for root in roots)
+    has_others = not all(url.startswith(prefixes) for url in urls)
+    for root in sorted(roots):
+        meant = []
+        for file in files:
+            if not file.entry.url.startswith(f"{root}/"):
+                continue
+            if _lies_below_its_input(root, file) and (has_others or tree.is_listed(root)):
+                yield file.entry.url, EARLIER_BUILD
+            else:
+                meant.append(file)
+        if meant and root in finished:
+            _refuse_token_shards(root, meant)
+
+
+def _lies_below_its_input(folder: str, file: InputFile) -> bool:
+    """Whether the folder or the pattern that gave `file` starts above `folder`."""
+    if not file.found_in:
+        return False
+    start = storage.absolute(re.split(r"[*?\[]", file.found_in)[0] or ".")
+    return not f"{start}/".startswith(f"{folder}/")
+
+
+def _refuse_token_shards(root: str, files: Sequence[StoredFile]) -> None:
+    """Shards of text, as --tokenizer none writes them, can be read. So can a user's own files in the folder."""
+    manifest = storage.read(storage.join(root, "manifest.json"))
+    if re.search(rb'"tokenizer":\s*"none"', manifest):
+        return
+    for file in files:
+        path = file.entry.url[len(root) + 1 :]
+        if re.search(rb'"name":\s*' + re.escape(json.dumps(path, ensure_ascii=False).encode()), manifest):
+            raise UsageError(
+                f"{file.name} is a shard of the built dataset {root}, and is tokenized already. Build from the text "
+                "that it was made of. To train on it, see the dataset's README.md."
+            )
+
+
+def stores_beside_text(files: Sequence[InputFile]) -> LeftOut:
+    """The stores that a folder or a pattern gives beside the very text that they were made of. Refuses the others."""
+    stores = [file for file in files if isinstance(file, StoreFolder)]
+    named = {store.url for store in stores if not store.found_in or storage.absolute(store.found_in) == store.url}
+    groups = by_origin(files)
+    for store in stores:
+        texts = [file for file in groups[store.found_in] if isinstance(file, StoredFile)]
+        if not texts or store.url in named:
+            continue
+        assert store.url
+        if unknown := _other_inputs(store.url, texts):
+            raise InputError(
+                f"The token store {store.name} lies beside text, and was made of {listing(unknown, 3)}, which is not "
+                "there or has changed since. To read both, name the store as a further input. "
+                f"For the text alone, name: {naming_only(texts, groups[store.found_in])}"
+            )
+        yield store.url, "a token store beside text that it was made of"
+
+
+def _other_inputs(store: str, texts: Sequence[StoredFile]) -> list[str]:
+    """The names of a store's inputs that are not among `texts`. The stamp of a remote file is not recorded as it is."""
+    present = {
+        (storage.basename(file.entry.url), file.size, file.stamp if storage.is_local(store) else None) for file in texts
+    }
+    try:
+        sources = json.loads(storage.read(storage.join(store, "build.json")))["inputs"]
+        return [
+            name
+            for source in sources
+            for name, size, stamp in source["files"]
+            if (posixpath.basename(name), size, stamp if storage.is_local(store) else None) not in present
+        ]
+    except (StorageError, ValueError, LookupError, TypeError, RecursionError):
+        return ["unknown text"]
 
 
 def _head(folder: str, name: str) -> bytes:

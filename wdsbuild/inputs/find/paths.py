@@ -15,7 +15,15 @@ from wdsbuild.inputs import kinds
 from wdsbuild.inputs.files import StoredFile
 from wdsbuild.inputs.find.layouts.caches import saved_files
 from wdsbuild.inputs.find.layouts.tree import Tree
-from wdsbuild.inputs.find.ours import StoreFolder, refuse_part, refuse_unfinished, store_at, store_folders
+from wdsbuild.inputs.find.ours import (
+    EARLIER_BUILD,
+    StoreFolder,
+    is_dataset,
+    refuse_part,
+    refuse_unfinished,
+    store_at,
+    store_folders,
+)
 from wdsbuild.storage.base import Entry
 
 MAX_EXPANSION = 1_000_000
@@ -168,6 +176,9 @@ def _glob(pattern: str, exclude: Sequence[str], tree: Tree) -> Iterator[Found]:
             yield _choose(match, storage.basename(url), entry, any_suffix=not pattern.endswith("*"))
         elif kinds.is_clutter(storage.basename(url)):
             yield _shown(match)
+        elif is_dataset(url):
+            folders.append(url)
+            yield f"{_shown(match)} ({EARLIER_BUILD})"
         else:
             folders.append(url)
             yield from _folder(match, url, exclude, tree)
@@ -201,16 +212,10 @@ def _folder(name: str, url: str, exclude: Sequence[str], tree: Tree) -> Iterator
         return
     within_stores = tuple(f"{folder}/" for folder in stores)
     others = {path: entry for path, entry in entries.items() if not path.startswith(within_stores)}
-    files = list(_files(name, others))
-    yield from files
-    # Beside text, a store may well have been made of that very text.
-    has_text = not all(isinstance(file, str) for file in files)
+    yield from _files(name, others)
     for folder in stores:
         store = StoreFolder.at(posixpath.join(name, folder), storage.join(url, folder))
-        if kinds.is_clutter(folder):
-            yield store.name
-        else:
-            yield f"{store.name} (a token store beside text; name it to read it)" if has_text else store
+        yield store.name if kinds.is_clutter(folder) else store
 
 
 def _files(name: str, entries: dict[str, Entry]) -> Iterator[Found]:
@@ -220,8 +225,7 @@ def _files(name: str, entries: dict[str, Entry]) -> Iterator[Found]:
         shown = posixpath.join(name, path)
         parent = posixpath.dirname(path)
         beside = posixpath.join(parent, "")
-        in_earlier_build = parent and {beside + "manifest.json", beside + "train.index"} <= entries.keys()
-        if kinds.is_clutter(parent) or in_earlier_build:
+        if kinds.is_clutter(parent):
             yield _shown(shown)
         elif path == beside + "dataset_dict.json":
             continue

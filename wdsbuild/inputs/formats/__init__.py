@@ -2,6 +2,7 @@
 
     bytes ─▶ jsontext | delimited | plaintext | columnar ─▶ marks ─▶ fragments ─▶ records
 
+whole_tables.py  refuses a JSON object that is a table stored by columns
 jsontext.py      cuts JSON Lines, JSON arrays and indented objects
 delimited.py     cuts CSV and TSV
 plaintext.py     cuts text files at a separator

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from wdsbuild.errors import BadData
 from wdsbuild.inputs.chunks import CHUNK_BYTES, RECORD_OVERHEAD, CsvRows, reached
-from wdsbuild.inputs.picking import Picker, matching, no_text, wanted
+from wdsbuild.inputs.picking import Picker, matching, no_text, text_key_of, wanted, without_fields
 from wdsbuild.inputs.unwrap.streams import ByteReader
 
 if TYPE_CHECKING:
@@ -29,6 +29,8 @@ _BACKSLASHES = (
     "a quote has a backslash before it, as Spark writes them, and that escape cannot be read. "
     """Write the file with .option("escape", '"'), or as Parquet"""
 )
+_PYTHON_OBJECTS = re.compile(r"\[\{'\w+': .*\}\]|\{'\w+': .*\}", re.DOTALL)
+"""What pandas and `datasets` write for a nested column. The first row tells."""
 _ESCAPED_CELL = re.compile(r'"(?:[^"\\]|\\.)*+"')
 _QUOTED_CELL = re.compile(r'(?<![^\t\r\n])"(?:[^"]|"")*+(?:"|\Z)')
 
@@ -133,6 +135,7 @@ def cut_delimited(name: str, stream: ByteReader, tabs: bool, picker: Picker) -> 
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))
     lines = _Lines(stream)
     columns: list[str] = []
+    text_columns: list[str] = []
     rows: list[tuple[int, list[str] | BadData]] = []
     size = 0
     start = 1  # The line at which the next row starts.
@@ -144,6 +147,9 @@ def cut_delimited(name: str, stream: ByteReader, tabs: bool, picker: Picker) -> 
             if times > 1 and column.strip():
                 raise BadData(f'{times} columns are named "{column}". Rename all but one')
         kept = [index for index, column in enumerate(names) if column in columns]
+        text_columns = matching(columns, picker.marks)
+        is_text_only = text_key_of(without_fields(picker)) is not None
+        unchecked = [names.index(column) for column in text_columns if is_text_only]
         for _ in islice(lines, header.lines):  # Pass over the header, and the titles above it.
             pass
         start = lines.number + 1
@@ -158,6 +164,8 @@ def cut_delimited(name: str, stream: ByteReader, tabs: bool, picker: Picker) -> 
                 rows.append((start, BadData('a quote is out of place. Inside a quoted cell, write it twice ("")')))
             elif len(row) == len(names):
                 if len(row) == 1 or row != header.cells:  # Files that were joined repeat their header.
+                    if unchecked and _PYTHON_OBJECTS.fullmatch(row[index := unchecked.pop()]):
+                        raise BadData(f'"{names[index]}" holds printed Python objects, not text. {picker.advice}')
                     rows.append((start, [row[index] for index in kept]))
             elif row and any(map(str.strip, row)):
                 advice = f"Put quotes round cells that hold {header.separator!r} or a line break"
@@ -170,15 +178,15 @@ def cut_delimited(name: str, stream: ByteReader, tabs: bool, picker: Picker) -> 
             lines.row_chars = 0
             lines.row_lines = 0
             if size >= CHUNK_BYTES:
-                yield CsvRows(name, columns, rows, size)
+                yield CsvRows(name, columns, rows, size, text_columns)
                 rows = []
                 size = 0
     except BadData as fault:
         if rows:
-            yield CsvRows(name, columns, rows, size)
+            yield CsvRows(name, columns, rows, size, text_columns)
         raise reached(fault, f"line {start}") from None
     if rows:
-        yield CsvRows(name, columns, rows, size)
+        yield CsvRows(name, columns, rows, size, text_columns)
 
 
 def _misfits(row: Row, width: int) -> bool:

@@ -70,7 +70,7 @@ def _wrapped_records(fragment: Fragment, picker: Picker) -> BadData | None:
             command = f"jq -c {shlex.quote(f'.[{json.dumps(key)}][]')}"
             if matching(value[0], [mark.removeprefix(f"{key}.") for mark in picker.marks]):
                 return BadData(
-                    f'the records are in a list under "{key}". Convert it to JSON Lines, as with: {command} FILE'
+                    f'the records are in a list under "{key}". Give each a line of its own, as with: {command} FILE'
                 )
     return None
 
@@ -102,6 +102,8 @@ def has_mark(record: object, picker: Picker) -> bool:
     """Whether a record has one of the picker's marks, or is a bare value that the picker takes."""
     if isinstance(record, BadData) or record is None:
         return False
+    if isinstance(record, str) and "text" in picker.marks:  # A template's other fields may be partitions.
+        return True
     try:
         if not isinstance(record, Mapping):
             picker(record)

@@ -55,7 +55,7 @@ def records(fragment: Fragment, text_key: str | None = None) -> Iterator[tuple[i
         case Passages():
             return (_passage_record(line, data) for line, data in fragment.passages)
         case CsvRows():
-            return ((line, _csv_record(fragment.columns, row)) for line, row in fragment.rows)
+            return ((line, _csv_record(fragment, row)) for line, row in fragment.rows)
         case ArrowRows():
             return enumerate(_arrow_records(fragment.record_batch))
         case Items():
@@ -212,7 +212,7 @@ def _passage_record(line: int, data: bytes) -> tuple[int, object]:
     return line + data.count(b"\n", 0, offset), record
 
 
-def _csv_record(columns: list[str], row: list[str] | BadData) -> object:
+def _csv_record(fragment: CsvRows, row: list[str] | BadData) -> object:
     if isinstance(row, BadData):
         return row
     try:
@@ -224,8 +224,16 @@ def _csv_record(columns: list[str], row: list[str] | BadData) -> object:
             cells = [cell.encode(errors="surrogateescape").decode(errors="surrogatepass") for cell in row]
         except UnicodeError:
             return not_text()
-        return Unclean(dict(zip(columns, cells)))
-    return dict(zip(columns, row))
+        return Unclean(_csv_fields(fragment, cells))
+    return _csv_fields(fragment, row)
+
+
+def _csv_fields(fragment: CsvRows, cells: list[str]) -> dict[str, str | None]:
+    record: dict[str, str | None] = dict(zip(fragment.columns, cells))
+    for column in fragment.text_columns:
+        if record[column] in ("nan", "NaN"):
+            record[column] = None
+    return record
 
 
 def _arrow_records(record_batch: "pa.RecordBatch") -> Iterator[object]:

@@ -7,7 +7,9 @@ from wdsbuild.errors import InputError
 from wdsbuild.inputs import kinds
 
 LARGER_THAN_A_BOOK = 8 << 20
+FEW_FILES = 10
 
+_MANY_MARKERS = 100
 _HEAD_BYTES = 1 << 20
 _MANY_LINES = 100
 _MANY_GAPS = 20
@@ -47,6 +49,38 @@ def likely_separator(name: str, data: bytes | bytearray, is_alone: bool) -> str 
         return None
     head = data[:_HEAD_BYTES].decode(errors="replace").replace("\r\n", "\n")
     return _marker_in(head) or (_line_separator(head, len(data)) if may_be_corpus else None)
+
+
+def is_surely_many(name: str, data: bytes | bytearray, separator: str) -> bool:
+    """Whether a file that seems to need `separator` cannot be just an odd page among many."""
+    file_name = name.rpartition("/")[2].lower()
+    if len(data) > LARGER_THAN_A_BOOK or (_NAME_OF_A_CORPUS.search(file_name) and not re.search(r"\d", file_name)):
+        return True
+    return separator not in ("line", "blank") and data.count(separator.encode()) >= _MANY_MARKERS
+
+
+class MemberCount:
+    """Judges the text members of an archive together, since one page among thousands may well quote a marker."""
+
+    def __init__(self, is_alone: bool) -> None:
+        self._is_alone = is_alone
+        self._texts = 0
+        self._doubtful = 0
+        self._refusal: InputError | None = None
+
+    def add(self, name: str, separator: str | None) -> None:
+        """Takes a member, and the separator that it seems to need."""
+        self._texts += 1
+        if separator:
+            self._doubtful += 1
+            self._refusal = self._refusal or many_documents(name, separator)
+            if self._doubtful > FEW_FILES:
+                self.check()
+
+    def check(self) -> None:
+        """Refuse the archive if most members so far look like many documents, or one of very few does."""
+        if self._refusal and (2 * self._doubtful > self._texts or (self._is_alone and self._texts <= FEW_FILES)):
+            raise self._refusal
 
 
 def many_documents(name: str, separator: str) -> InputError:

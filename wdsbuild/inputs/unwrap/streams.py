@@ -11,6 +11,7 @@ from typing import Protocol
 from isal import igzip_lib
 
 from wdsbuild.errors import BadData, first_line
+from wdsbuild.inputs import kinds
 from wdsbuild.inputs.chunks import CHUNK_BYTES, MAX_RECORD_BYTES, too_large
 
 if sys.version_info >= (3, 14):
@@ -18,6 +19,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
+MAX_NESTING = 8
 FETCH_AGAIN = "Download or write it again"
 
 
@@ -158,6 +160,16 @@ def gather(portions: Iterable[bytes]) -> bytearray:
         if len(data) > MAX_RECORD_BYTES:
             raise too_large("the document")
     return data
+
+
+def decompressed(stream: ByteReader, depth: int) -> tuple[ByteReader, int]:
+    """The stream with every compression undone, and how many compressions and archives are then round it."""
+    while (found := kinds.format_of(stream.peek(kinds.HEAD_BYTES))) in kinds.COMPRESSIONS and depth <= MAX_NESTING:
+        stream = ByteReader(decompress(stream, found))
+        depth += 1
+    if depth > MAX_NESTING:
+        raise BadData(f"archives and compressions are nested more than {MAX_NESTING} deep. Unpack it first")
+    return stream, depth
 
 
 def decompress(stream: ByteReader, method: str) -> Iterator[bytes]:

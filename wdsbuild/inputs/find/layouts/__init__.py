@@ -4,6 +4,7 @@
 
 tree.py      what lies beside and above the files
 delta.py     Delta tables, by their log
+delta_log.py the program that reads such a log with `deltalake`
 spark.py     the commit records of Spark and Databricks
 tables.py    Iceberg and Hudi tables, which are refused
 caches.py    the caches of Hugging Face `datasets` and of the hub

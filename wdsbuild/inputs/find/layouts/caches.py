@@ -15,7 +15,7 @@ PREPARED = re.compile(r"(?P<config>.+?)(-[0-9a-f]{16})?/\d+\.\d+\.\d+(/[0-9a-f]{
 
 _SAVED_FILE = re.compile(r"/data-\d+-of-\d+\.arrow$")
 _MAP_LEFTOVER = re.compile(r"cache-.*\.arrow|tmp\w{8}")
-_IN_REPOSITORY = re.compile(r"(?P<root>.*[^/])/(?:blobs/[^/]+|refs/.+|snapshots/(?P<commit>[^/]+)/.+)")
+_IN_REPOSITORY = re.compile(r"(?P<root>.*[^/])/(?:blobs/[^/]+|refs/.+|trees/.+|snapshots/(?P<commit>[^/]+)/.+)")
 
 
 def left_out(urls: list[str], tree: Tree) -> LeftOut:
@@ -80,6 +80,7 @@ def _of_the_hub(urls: list[str], tree: Tree) -> LeftOut:
                 f"The hub cache {root} holds {len(commits)} snapshots, whose rows may repeat. "
                 f"Name one, such as {root}/snapshots/{main if main in commits else commits[0]}."
             )
-        for match in matches:
-            if not match["commit"]:
-                yield match.string, "the hub cache is read through snapshots/"
+        others = [match.string for match in matches if not match["commit"]]
+        shared_blobs = below(f"{posixpath.dirname(root)}/blobs", urls).values() if named_so else ()
+        for url in (*others, *shared_blobs):
+            yield url, "the hub cache is read through snapshots/"

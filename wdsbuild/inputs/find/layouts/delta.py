@@ -1,40 +1,30 @@
 """Delta tables. The log says which Parquet files make up the table; the others hold old or uncommitted rows."""
 
-import io
 import json
+import pickle
 import posixpath
 import re
-from collections.abc import Iterator
-from typing import Any
-from urllib.parse import unquote
+import subprocess
+import sys
+import tempfile
+from importlib.util import find_spec
 
 from wdsbuild import storage
-from wdsbuild.errors import InputError, first_line, listing
+from wdsbuild.errors import InputError, listing
+from wdsbuild.inputs.find.layouts import delta_log
 from wdsbuild.inputs.find.layouts.tables import EXPORT
 from wdsbuild.inputs.find.layouts.tree import LeftOut, Tree, below
+from wdsbuild.inputs.partitions import Partitions
 
 LOG = "_delta_log"
 
-_Action = dict[str, Any]
-"""An entry of the log, as decoded. One of another shape raises an error that `_live_files` explains."""
-
-_VERSION_DIGITS = 20
-_COMMIT = re.compile(r"(\d{20})\.json")
-_CHECKPOINT = re.compile(r"(\d{20})\.checkpoint(?:\.\d{10}\.(\d{10}))?\.parquet")
-_ACTIONS = ("add", "metaData", "protocol", "sidecar")
-_HARMLESS_FEATURES = {
-    "columnMapping",
-    "deletionVectors",
-    "timestampNtz",
-    "typeWidening",
-    "v2Checkpoint",
-    "vacuumProtocolCheck",
-    "variantType",
-}
-"""A table may declare these. Where their use would change the rows, it is refused on its own."""
+_LAST_CHECKPOINT = "_last_checkpoint"
+_SIDECARS = "_sidecars"
+_VERSIONED = re.compile(r"(\d{20})\..*(json|parquet)")
 
 
 def left_out(urls: list[str], tree: Tree) -> LeftOut:
+    """Also notes in `tree` the partition values that the log has for each file."""
     for root in tree.roots((url for url in urls if url.endswith(".parquet")), LOG):
         live = _live_files(root, tree)
         if tree.is_listed(root):
@@ -44,83 +34,56 @@ def left_out(urls: list[str], tree: Tree) -> LeftOut:
                     f"The Delta table {root} lacks {listing(lost, 3)}, which its log lists. Copy it again."
                 )
         for path, url in below(root, urls).items():
-            if path not in live:
+            if path in live:
+                tree.partitions[url] = live[path]
+            else:
                 yield url, "not in the current version of its Delta table"
 
 
-def _live_files(root: str, tree: Tree) -> set[str]:
-    try:
-        files, unreadable = _replay(_actions(storage.join(root, LOG), tree))
-    except (ValueError, LookupError, TypeError, AttributeError, OSError, RecursionError) as error:
-        raise InputError(f"The log of the Delta table {root} cannot be read ({first_line(error)}). {EXPORT}") from None
+def _live_files(root: str, tree: Tree) -> dict[str, Partitions]:
+    if not find_spec("deltalake"):
+        raise InputError(
+            f"{root} is a Delta table, and only its log tells which files hold its rows. "
+            "Run: pip install deltalake (wdsbuild's `delta` extra)"
+        )
+    with tempfile.TemporaryDirectory(prefix="wdsbuild-") as folder:
+        _copy_log(storage.join(root, LOG), storage.join(folder, LOG), tree)
+        run = subprocess.run([sys.executable, "-P", delta_log.__file__, folder], capture_output=True)
+    if run.returncode:
+        why = run.stderr.decode(errors="replace").strip().rpartition("\n")[2].replace(folder, root)
+        raise InputError(
+            f"The log of the Delta table {root} cannot be read ({why:.300}). If it is whole, a newer deltalake "
+            f"(wdsbuild's `delta` extra) may read it. {EXPORT}"
+        )
+    files: dict[str, Partitions]
+    files, unreadable = pickle.loads(run.stdout)
+    if any(re.match(r"\w+:/|/|\.\./", path) for path in files):
+        unreadable.append("files outside its folder")
     if unreadable:
         raise InputError(f"The Delta table {root} uses {listing(unreadable)}, which cannot be read. {EXPORT}")
     return files
 
 
-def _replay(actions: Iterator[_Action]) -> tuple[set[str], list[str]]:
-    """The paths of the table's files, and the features in use that only Delta's own reader can read."""
-    files: set[tuple[str, str | None]] = set()
-    settings: dict[str, str] = {}
-    features: list[str] = []
-    for action in actions:
-        if action.get("add"):
-            files.add(_file_key(action["add"]))
-        elif action.get("remove"):
-            files.discard(_file_key(action["remove"]))
-        elif action.get("metaData"):
-            settings = dict(action["metaData"].get("configuration") or {})
-        elif action.get("protocol"):
-            features = action["protocol"].get("readerFeatures") or []
-        elif action.get("sidecar"):
-            raise ValueError("its checkpoint has sidecar files")
-    unreadable = sorted(set(features) - _HARMLESS_FEATURES)
-    if any(vector for _, vector in files):
-        unreadable.append("deletion vectors")
-    if settings.get("delta.columnMapping.mode", "none") != "none":
-        unreadable.append("column mapping")
-    if any(re.match(r"\w+:/|/", path) for path, _ in files):
-        unreadable.append("files outside its folder")
-    return {path for path, _ in files}, unreadable
+def _copy_log(log: str, copy: str, tree: Tree) -> None:
+    """Copy the log from its last checkpoint on. So the library needs no client or credentials for the storage."""
+    names = tree.names(log)
+    versions = {name: int(match[1]) for name in names if (match := _VERSIONED.fullmatch(name))}
+    start = _checkpoint_version(log) if _LAST_CHECKPOINT in names else 0
+    if not any(version == start and ".checkpoint." in name for name, version in versions.items()):
+        start = 0
+    paths = [name for name, version in versions.items() if version >= start]
+    if _SIDECARS in names:
+        paths += [f"{_SIDECARS}/{name}" for name in tree.names(f"{log}/{_SIDECARS}") if name.endswith(".parquet")]
+
+    def fetch(path: str) -> None:
+        storage.write(f"{copy}/{path}", storage.read(f"{log}/{path}"), durable=False)
+
+    storage.map_reads(log, fetch, paths)
 
 
-def _file_key(action: _Action) -> tuple[str, str | None]:
-    """Delta knows a file by its path together with its deletion vector."""
-    vector = action.get("deletionVector") or {}
-    identity = f"{vector['storageType']}{vector['pathOrInlineDv']}@{vector.get('offset')}" if vector else None
-    return unquote(action["path"]), identity
-
-
-def _actions(log: str, tree: Tree) -> Iterator[_Action]:
-    """The actions of the last whole checkpoint, and of every commit after it."""
-    names = sorted(tree.names(log))
-    start, checkpoint = _last_checkpoint(names)
-    commits = [name for name in names if _COMMIT.fullmatch(name) and int(name[:_VERSION_DIGITS]) > start]
-    if not checkpoint and not commits:
-        raise ValueError("it has no commits")
-    for version, name in enumerate(commits, start + 1):
-        if int(name[:_VERSION_DIGITS]) != version:
-            raise ValueError(f"version {version} is missing")
-    for name in checkpoint:
-        yield from _checkpoint_actions(storage.join(log, name))
-    for data in storage.map_reads(log, storage.read, [storage.join(log, name) for name in commits]):
-        yield from (json.loads(line) for line in data.splitlines() if line.strip())
-
-
-def _last_checkpoint(names: list[str]) -> tuple[int, list[str]]:
-    """The version and the files of the last whole checkpoint. The version is -1 if there is none."""
-    checkpoints: dict[tuple[int, int], list[str]] = {}
-    for name in names:
-        if match := _CHECKPOINT.fullmatch(name):
-            checkpoints.setdefault((int(match[1]), int(match[2] or 1)), []).append(name)
-    whole = [(version, files) for (version, count), files in checkpoints.items() if len(files) == count]
-    return max(whole, default=(-1, []))
-
-
-def _checkpoint_actions(url: str) -> Iterator[_Action]:
-    import pyarrow.parquet as pq
-
-    table = pq.ParquetFile(io.BytesIO(storage.read(url)))
-    columns = [name for name in table.schema_arrow.names if name in _ACTIONS]
-    for record_batch in table.iter_batches(1024, columns=columns, use_threads=False):
-        yield from record_batch.to_pylist()
+def _checkpoint_version(log: str) -> int:
+    """The file is only a hint, so a damaged one is no fault."""
+    try:
+        return int(json.loads(storage.read(storage.join(log, _LAST_CHECKPOINT)))["version"])
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
+        return 0

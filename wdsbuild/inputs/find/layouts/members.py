@@ -10,7 +10,9 @@ _SIGNS = {
     "a Hudi table": rf"{re.escape(tables.HUDI_FOLDER)}/.+",
     "an Iceberg table": rf"metadata/(?:{tables.ICEBERG_METADATA.pattern})",
     "Spark's output with commit records": rf"{spark.STREAMING_LOG}/.+|_(?:committed|started)_\d+",
-    "a Hugging Face cache": r"datasets--[^/]+/blobs/.+|blobs/(?:[0-9a-f]{40}|[0-9a-f]{64})|downloads/[0-9a-f]{64}",
+    "a Hugging Face cache": (
+        r"datasets--[^/]+/(?:blobs|trees)/.+|blobs/(?:[0-9a-f]{40}|[0-9a-f]{64})|downloads/[0-9a-f]{64}"
+    ),
 }
 _ANY_SIGN = re.compile(rf"(?:^|/)(?:{'|'.join(_SIGNS.values())})$")
 _SNAPSHOT = re.compile(r"(.*datasets--[^/]+)/snapshots/[^/]+(?=/)")

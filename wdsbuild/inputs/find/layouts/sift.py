@@ -2,7 +2,6 @@
 
 import posixpath
 
-from wdsbuild import storage
 from wdsbuild.inputs import kinds
 from wdsbuild.inputs.find.layouts import caches, delta, sides, spark, tables
 from wdsbuild.inputs.find.layouts.tree import LeftOut, Tree
@@ -13,7 +12,6 @@ def left_out(urls: list[str], tree: Tree, named_alone: bool) -> dict[str, str]:
 
     A file that is `named_alone` is read from any cache or work folder. A table's own record still counts.
     """
-    urls = [url for url in urls if not storage.is_http(url)]  # A server cannot be asked what lies beside a file.
     reasons = {} if named_alone else dict(_in_work_folders(urls))
     urls = [url for url in urls if url not in reasons]
     reasons.update(delta.left_out(urls, tree))

@@ -18,6 +18,8 @@ class Tree:
     def __init__(self) -> None:
         self._listed: dict[str, set[str]] = {}
         self._stat = cache(_exists)
+        self.partitions: dict[str, dict[str, object]] = {}
+        """By URL, the partition values that a table's log has for a file."""
 
     def add_walk(self, folder: str, urls: Iterable[str]) -> None:
         """Record every file below `folder`."""
@@ -51,10 +53,13 @@ class Tree:
         return self._stat(storage.join(folder, name))
 
     def roots(self, urls: Iterable[str], marker: str) -> list[str]:
-        """The folders above `urls` that hold `marker`. A partition, such as year=2020, is never one."""
+        """The folders above `urls` that hold `marker`."""
         parents = {posixpath.dirname(url) for url in urls}
-        above = {folder for parent in parents for folder in _upwards(parent) if "=" not in posixpath.basename(folder)}
-        return sorted(folder for folder in above if self.has(folder, marker))
+        above = sorted({folder for parent in parents for folder in _upwards(parent)})
+        unlisted = [folder for folder in above if folder not in self._listed]
+        if unlisted:  # Many are asked for at once, and the answers are kept.
+            storage.map_stats(unlisted[-1], lambda folder: self.has(folder, marker), unlisted)
+        return [folder for folder in above if self.has(folder, marker)]
 
 
 def below(folder: str, urls: Iterable[str]) -> dict[str, str]:
