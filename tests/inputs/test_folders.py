@@ -115,6 +115,18 @@ def test_overlapping_configs(tmp_path):
     assert list(Reader([tmp_path / "data/2013", tmp_path / "sample"])) == [A, B]
 
 
+def test_overlapping_configs_in_the_hub_cache(tmp_path):
+    cache = tmp_path / "datasets--owner--name"
+    put(cache, {"refs/main": b"abc", "trees/abc.json": b'{"files": {}}'})
+    for number, (name, data) in enumerate(REPOSITORY.items()):
+        put(cache, {f"blobs/{number:064}": data})
+        link = cache / "snapshots/abc" / name
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(cache / f"blobs/{number:064}")
+    for inputs in (tmp_path, cache, cache / "snapshots/abc"):
+        assert list(Reader(remedy(inputs, "one config"))) == [A, B]
+
+
 @pytest.mark.parametrize("format", ["npy", "parquet", "arrow"])
 @pytest.mark.parametrize("is_finished", [True, False])
 def test_an_earlier_build_in_the_folder(tmp_path, format, is_finished):

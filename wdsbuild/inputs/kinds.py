@@ -188,7 +188,7 @@ def false_text(head: bytes) -> str | None:
     return None
 
 
-def impostor(head: bytes, kind: str | None, name: str) -> str | None:
+def impostor(head: bytes, kind: str | None, name: str = "") -> str | None:
     """Why a file that starts with `head` is not the data that its name promises."""
     if why := false_text(head):
         return why

@@ -96,7 +96,8 @@ def store_folders(paths: Collection[str]) -> set[str]:
 def of_earlier_builds(files: Sequence[StoredFile], tree: Tree) -> LeftOut:
     """The files of builds, finished or not, that a folder or a pattern has come across. Refuses shards of tokens."""
     urls = [file.entry.url for file in files]
-    finished = set(filter(is_dataset, tree.roots(urls, "manifest.json")))
+    with_manifest = tree.roots(urls, "manifest.json")
+    finished = {root for root in with_manifest if is_dataset(root) or tree.has(root, "train.index")}
     claimed = tree.roots((file.entry.url for file in files if file.found_in), "build.json")
     roots = finished | {root for root in claimed if _CLAIM_HEAD.match(_head(root, "build.json"))}
     prefixes = tuple(f"{root}/" for root in roots)

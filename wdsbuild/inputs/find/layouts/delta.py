@@ -55,8 +55,8 @@ def _live_files(root: str, tree: Tree) -> dict[str, Partitions]:
             f"The log of the Delta table {root} cannot be read ({why:.300}). If it is whole, a newer deltalake "
             f"(wdsbuild's `delta` extra) may read it. {EXPORT}"
         )
-    files: dict[str, Partitions]
-    files, unreadable = pickle.loads(run.stdout)
+    version: tuple[dict[str, Partitions], list[str]] = pickle.loads(run.stdout)
+    files, unreadable = version
     if any(re.match(r"\w+:/|/|\.\./", path) for path in files):
         unreadable.append("files outside its folder")
     if unreadable:
