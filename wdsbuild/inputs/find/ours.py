@@ -132,7 +132,7 @@ def _refuse_token_shards(root: str, files: Sequence[StoredFile]) -> None:
         path = file.entry.url[len(root) + 1 :]
         if re.search(rb'"name":\s*' + re.escape(json.dumps(path, ensure_ascii=False).encode()), manifest):
             raise UsageError(
-                f"{file.name} is a shard of the built dataset {root}, and is tokenized already. Build from the text "
+                f"{file.name} is a shard of a built dataset, {root}, and is tokenized already. Build from the text "
                 "that it was made of. To train on it, see the dataset's README.md."
             )
 

@@ -10,6 +10,7 @@ from itertools import islice
 
 from wdsbuild.documents import Skip
 from wdsbuild.errors import BadData
+from wdsbuild.inputs import kinds
 from wdsbuild.inputs.chunks import Fragment, Passages, WholeText
 from wdsbuild.inputs.formats.records import Unclean, all_texts, records
 from wdsbuild.inputs.picking import Picker, field, fields_of, matching, no_text, text_key_of
@@ -69,9 +70,9 @@ def _wrapped_records(fragment: Fragment, picker: Picker) -> BadData | None:
         if isinstance(value, list) and len(value) > 1 and isinstance(value[0], Mapping):
             command = f"jq -c {shlex.quote(f'.[{json.dumps(key)}][]')}"
             if matching(value[0], [mark.removeprefix(f"{key}.") for mark in picker.marks]):
-                return BadData(
-                    f'the records are in a list under "{key}". Give each a line of its own, as with: {command} FILE'
-                )
+                is_lines = kinds.named(fragment.name).kind == kinds.JSONL
+                remedy = "Give each a line of its own" if is_lines else "Convert it to JSON Lines"
+                return BadData(f'the records are in a list under "{key}". {remedy}, as with: {command} FILE')
     return None
 
 
