@@ -142,7 +142,7 @@ def without_compression(path: str) -> str:
 
 def is_source(path: str) -> bool:
     """Whether a file is named as code or as a formatted document, which a folder does not give."""
-    return bool(_SOURCE_NAME.search(path))
+    return bool(_SOURCE_NAME.search(without_compression(path)))
 
 
 def is_suffix(word: str) -> bool:
