@@ -4,6 +4,7 @@
 
 columns.py  what a section holds for each token, each document and each record
 section.py  one section's file, written and read
+limited.py  a section, read without what --limit leaves out
 store.py    TokenStore: the table of the sections
 drops.py    Drops: the documents that a selector leaves out, each with its reason and cause
 

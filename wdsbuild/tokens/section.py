@@ -69,6 +69,12 @@ class Summary(msgspec.Struct):
     """The store version whose section it is."""
 
 
+def length_histogram(lengths: Array) -> list[int]:
+    """As `Counts` has it."""
+    _, powers = np.frexp(lengths)
+    return list(np.bincount(powers).tolist()[1:])
+
+
 def upgrade_counts(counts: Counts) -> None:
     """Take a benchmark's words, and what bad records held, out of the counts of a store of version 1."""
     counts.tally = msgspec.structs.replace(counts.tally.to_store(), matches={})
@@ -108,12 +114,6 @@ class SectionWriter:
         self._counts.tally.add(parsed.tally().to_store())
         self._counts.ids += len(parsed.ids) - parsed.ids.count(None)
 
-    def set_records(self, records: Records, tally: Tally) -> None:
-        """In place of `add_records`, for records that come from another section."""
-        self._records = records
-        self._counts.tally = tally
-        self._counts.ids = len(records.ids) - records.ids.count(None)
-
     def add_documents(self, documents: Rows, document_columns: Mapping[str, Array]) -> None:
         ids = documents.columns[IDS]
         self._file.write(ids.astype(self._dtypes[IDS], copy=False))
@@ -136,8 +136,7 @@ class SectionWriter:
         start = self._file.write(msgspec.json.encode(self._records))
         columns[_RECORDS] = Column("json", start, self._file.size)
         if self._held[LENGTH]:
-            _, powers = np.frexp(join(self._held[LENGTH]))
-            self._counts.length_histogram = np.bincount(powers).tolist()[1:]
+            self._counts.length_histogram = length_histogram(join(self._held[LENGTH]))
         files = self._records.files
         if not files:
             return Summary(columns, self._counts, input_bytes, None, None, 0, version=STORE_VERSION)

@@ -10,6 +10,7 @@ import xxhash
 from wdsbuild import storage
 from wdsbuild.rows import Array, offsets_of
 from wdsbuild.storage.sealed import Seal
+from wdsbuild.tokens.limited import CUT, LimitedSection
 from wdsbuild.tokens.section import Section
 
 Result = TypeVar("Result")
@@ -48,6 +49,8 @@ class TokenStore:
     folders: tuple[Folder, ...]
     sections: Array
     """A SECTION for each."""
+    cuts: Array | None = None
+    """Under --limit, a CUT for each. `sections` counts what those leave."""
 
     @classmethod
     def concat(cls, stores: Sequence["TokenStore"]) -> "TokenStore":
@@ -55,13 +58,17 @@ class TokenStore:
         sections = np.concatenate([store.sections for store in stores])
         folders_before = offsets_of([len(store.folders) for store in stores])[:-1]
         sections["folder"] += np.repeat(folders_before, [len(store) for store in stores]).astype(np.uint32)
-        return cls(stores[0].columns, tuple(folder for store in stores for folder in store.folders), sections)
+        folders = tuple(folder for store in stores for folder in store.folders)
+        if all(store.cuts is None for store in stores):
+            return cls(stores[0].columns, folders, sections)
+        cuts = [np.zeros(len(store), CUT) if store.cuts is None else store.cuts for store in stores]
+        return cls(stores[0].columns, folders, sections, np.concatenate(cuts))
 
     def __len__(self) -> int:
         return len(self.sections)
 
     def __getitem__(self, which: slice | Array) -> "TokenStore":
-        return replace(self, sections=self.sections[which])
+        return replace(self, sections=self.sections[which], cuts=None if self.cuts is None else self.cuts[which])
 
     def __iter__(self) -> Iterator[Section]:
         return map(self.open, range(len(self)))
@@ -69,7 +76,17 @@ class TokenStore:
     @property
     def fingerprint(self) -> str:
         """A hash of all that the sections hold."""
-        return xxhash.xxh3_64_hexdigest(self.sections["checksum"].tobytes())
+        cuts = b"" if self.cuts is None else self.cuts.tobytes()
+        return xxhash.xxh3_64_hexdigest(self.sections["checksum"].tobytes() + cuts)
+
+    @property
+    def record_bytes(self) -> Array:
+        """For each section, the size of all its data but the tokens. Long ids and details make it large."""
+        tokens = self.sections["tokens"]
+        if self.cuts is not None:
+            tokens = np.maximum(tokens, self.cuts["stored_tokens"])
+        token_bytes = sum(np.dtype(dtype).itemsize for dtype in self.columns.values())
+        return np.asarray(self.sections["footer"] - tokens * token_bytes)
 
     def total(self, count: str) -> int:
         """How many `records`, `documents` or `tokens` there are, or bytes for `size`."""
@@ -79,7 +96,10 @@ class TokenStore:
         entry = self.sections[index]
         folder = self.folders[entry["folder"]]
         seal = Seal(int(entry["size"]), int(entry["footer"]), int(entry["checksum"]))
-        return Section(storage.join(folder.url, entry["name"].decode()), seal, folder.remedy)
+        url = storage.join(folder.url, entry["name"].decode())
+        if self.cuts is not None and self.cuts["is_cut"][index]:
+            return LimitedSection(url, seal, folder.remedy, self.cuts[index])
+        return Section(url, seal, folder.remedy)
 
     def map_sections(self, read: Callable[[Section], Result]) -> list[Result]:
         """`read` of each section: side by side, if they lie across a network."""
