@@ -5,6 +5,7 @@ That shares out one stream, such as a compressed file, without passing it throug
 
 import pickle
 import socket
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -30,10 +31,10 @@ class Feed(Generic[Item]):
                 with socket.socket(socket.AF_UNIX) as connection:
                     connection.connect(self.address)
                     with connection.makefile("rb") as stream:
-                        taken: list[Item] | Error = pickle.load(stream)
+                        taken: list[Item] | Exception = pickle.load(stream)
             except (OSError, EOFError, pickle.UnpicklingError):
                 raise Error("The process that reads a large file has ended. Run the command again to resume.") from None
-            if isinstance(taken, Error):
+            if isinstance(taken, Exception):
                 raise taken
             if not taken:
                 return
@@ -46,13 +47,17 @@ def serve_feed(feed: Feed[Item], make: Callable[[], Iterable[Item]]) -> Iterator
         listener.bind(feed.address)
         listener.listen(socket.SOMAXCONN)
         yield None
-        ending: list[Item] | Error = []
+        ending: list[Item] | Exception = []
         try:
             for item in make():
                 _send(listener, [item])
                 del item  # Let go of before the next is made: it may hold a huge record.
         except Error as error:
             ending = error
+        except MemoryError:
+            ending = Error("The process that reads a large file ran out of memory. Lower --workers or --memory.")
+        except Exception:
+            ending = RuntimeError(f"The process that reads a large file failed:\n{traceback.format_exc()}")
         while True:
             _send(listener, ending)
 

@@ -1,7 +1,7 @@
 """What a build refuses, or warns of, because a user is unlikely to want it."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from wdsbuild import remarks, storage
 from wdsbuild.containers.base import Container
@@ -12,13 +12,29 @@ from wdsbuild.errors import InputError, UsageError, listing
 from wdsbuild.options.fields import TRAIN, Recipe
 from wdsbuild.options.resolve import Settings
 from wdsbuild.pipeline.accounts import Accounts
+from wdsbuild.pipeline.collect import Tokenized
 from wdsbuild.pipeline.plan import Planner, SplitPlan
 from wdsbuild.pipeline.prepare import Source
+from wdsbuild.pipeline.samples.packed import Packed
+from wdsbuild.pipeline.select.selection import Selection
 from wdsbuild.tokens.section import Counts
 
 _NOTABLE_LOSS = 0.05
 _NOTABLE_UNKNOWN = 0.001
 LARGE_VALIDATION = 10**9
+
+_REMEDIES = {
+    "duplicate": "To keep copies, build without --dedup and --near-dedup.",
+    "near_duplicate": "To keep near-copies, build without --near-dedup, or raise --similarity.",
+    "excluded": "To train again on what an earlier dataset holds, pass --after in place of --exclude.",
+    "held_out_before": "To train on what an earlier dataset held out, build without --after and --exclude.",
+    "in_other_split": (
+        "Held-out text is never trained on. To evaluate on train's own samples, pass --subset NAME=train:N."
+    ),
+    "too_long": "Raise --seq-len.",
+    "nothing_to_train": "An example has nothing to train on unless an unmasked assistant's turn lies within --seq-len.",
+}
+"""By the reason for which documents were dropped."""
 
 
 def on_call(settings: Settings, planner: Planner) -> Iterator[str]:
@@ -92,6 +108,29 @@ def on_reading(counts: Counts) -> Iterator[str]:
             f"Went on past {bad}. The manifest lists them, without their data, which a run without --on-error skip "
             f"shows. The first: {tally.problems[0]}"
         )
+
+
+def refuse_emptied_sources(
+    sources: Sequence[Source], tokenized: Sequence[Tokenized], selection: Selection, train: Sequence[Packed]
+) -> None:
+    """Refuse a mix with a source that gives no train sample because most of its records were dropped."""
+    if not any(packed.count for packed in train):
+        return  # `on_plan` says why the whole split is empty.
+    for packed in train:
+        number = packed.documents.source
+        if packed.count or not sources[number].weight:
+            continue
+        dropped = Counter(tokenized[number].counts.tally.skipped)
+        for span, by_split in zip(selection.spans, selection.counts):
+            for counts in by_split.values() if span.source == number else ():
+                dropped.update(counts.losses.documents)
+        left = packed.documents.count
+        if dropped.total() > left:
+            state = f"only {packed.documents.tokens:,} tokens left, too few for a sample" if left else "nothing left"
+            raise InputError(
+                f"For train, the mix source {sources[number].name} has {state}: {dropped.total():,} of its records "
+                f"were dropped ({_reasons(dropped)}). Leave it out, or add input.{_remedies(dropped)}"
+            )
 
 
 def on_plan(accounts: Accounts) -> Iterator[str]:
@@ -176,25 +215,28 @@ def _why_empty(accounts: Accounts, plan: SplitPlan) -> str:
 
 def _shortfall(accounts: Accounts, plan: SplitPlan) -> str:
     recipe = accounts.recipe
+    dropped = accounts.losses(plan).documents
+    remedies = _remedies({reason for reason in dropped if reason != "in_other_split" or plan.name == TRAIN})
     if tokens := sum(source.documents.tokens for source in plan.mixed.sources):
         hint = "--concat-text" if recipe.concat_text else "--seq-len, or pass --remainder pad"
-        unit = plan.layout.unit
         more = "Raise --validation-tokens" if recipe.validation_tokens and plan.origin != TRAIN else "Add input"
-        return f"its {tokens:,} {unit} are too few for one sample of {recipe.seq_len:,}. {more}, or lower {hint}."
-    if dropped := accounts.losses(plan).documents:
-        hint = " Raise --seq-len." if "too_long" in dropped else ""
-        if "nothing_to_train" in dropped:
-            hint += " An example has nothing to train on unless an unmasked assistant's turn lies within --seq-len."
-        if "in_other_split" in dropped and plan.name == TRAIN:
-            hint += (
-                " Held-out text is never trained on. To evaluate on train's own samples, pass --subset NAME=train:N."
+        too_few = f"{tokens:,} {plan.layout.unit} are too few for one sample of {recipe.seq_len:,}"
+        if sum(dropped.values()) > sum(source.documents.count for source in plan.mixed.sources):
+            return (
+                f"most of its documents were dropped ({_reasons(dropped)}), and the last {too_few}. {more}.{remedies}"
             )
-        return f"all its documents were dropped ({_reasons(dropped)}).{hint}"
+        return f"its {too_few}. {more}, or lower {hint}."
+    if dropped:
+        return f"all its documents were dropped ({_reasons(dropped)}).{remedies}"
     if recipe.validation_frac and accounts.corpus.earlier:
         return "no document that an earlier dataset left untrained was routed to it. Add input."
     if recipe.validation_frac:
         return "no document was routed to it. Add input, or change --validation-frac."
     return "its input has no documents."
+
+
+def _remedies(reasons: Collection[str]) -> str:
+    return "".join(f" {remedy}" for reason, remedy in _REMEDIES.items() if reason in reasons)
 
 
 def _reasons(counts: Mapping[str, int]) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from wdsbuild.execution.runner import Runner
+from wdsbuild.options.fields import TRAIN
 from wdsbuild.options.resolve import Settings
 from wdsbuild.pipeline import advice
 from wdsbuild.pipeline.accounts import Accounts
@@ -26,6 +27,7 @@ def plan_build(
     selection = apply_selectors(runner, selection, stages.selectors)
     with runner.progress.stage("plan", None, "task"):
         packed = pack_all(runner, selection, routes, stages.packing)
+        advice.refuse_emptied_sources(corpus.sources, tokenized, selection, packed.get(TRAIN, []))
         plans = stages.planner.plan(corpus.sources, packed, runner)
     accounts = Accounts(corpus, settings.recipe, tokenized, selection, plans)
     runner.progress.warn_of(advice.on_reading(accounts.counts()))
