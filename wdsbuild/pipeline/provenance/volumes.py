@@ -28,6 +28,8 @@ from wdsbuild.tokens.store import TokenStore
 
 VOLUME_ROWS = 1 << 18
 """About how many records and samples make a volume."""
+_ROW_BYTES = 128
+"""Where records have long ids or details, each so many bytes of them count as a row."""
 
 
 @dataclass
@@ -223,7 +225,8 @@ def cut_into_volumes(stores: Sequence[TokenStore], width: int | None) -> list[Vo
     for source, store in enumerate(stores):
         first_rows = offsets_of(store.sections["records"]) + rows_before
         first_numbers = offsets_of(store.sections["documents"])
-        weights = offsets_of(store.sections["records"] + store.sections["tokens"] // (width or TYPICAL_WIDTH))
+        rows = store.sections["records"] + store.sections["tokens"] // (width or TYPICAL_WIDTH)
+        weights = offsets_of(np.maximum(rows, store.record_bytes // _ROW_BYTES))
         _, starts = np.unique(weights[:-1] // VOLUME_ROWS, return_index=True)
         for start, stop in pairwise([*starts.tolist(), len(store)]):
             if first_rows[start] < first_rows[stop]:
