@@ -1,6 +1,7 @@
 """Shuffled batches of one dataset or a mixture, for any number of ranks, with a state that resumes exactly."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import os
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from typing import NoReturn, Unpack
 
@@ -25,6 +26,8 @@ from wdsbuild.rows import Array, Rows
 
 _FILLER = -1
 """The index and the source of a row that holds no sample."""
+_INHERITED: list[Generator[Batch]] = []
+"""In a forked child, its parent's passes. They are never closed here, since that would stop the parent's workers."""
 
 
 class Loader:
@@ -183,6 +186,30 @@ class Loader:
         else:
             self._move(self._epoch, self._step)
         moves_at_start = self._moves
+        process = os.getpid()
+        batches = self._remaining_batches()
+        try:
+            while (batch := next(batches, None)) is not None:
+                yield batch
+                if self._moves != moves_at_start:
+                    raise UsageError(
+                        "This pass is out of date: the loader has since begun another, or was given an epoch or "
+                        "a state. Iterate over the loader again, or use a second Loader."
+                    )
+                if os.getpid() != process:  # A forked child has none of the threads that read ahead.
+                    self._check_caller()
+                    _INHERITED.append(batches)
+                    process = os.getpid()
+                    batches = self._remaining_batches()
+        finally:
+            if os.getpid() == process:
+                batches.close()
+            else:
+                _INHERITED.append(batches)
+        self._move(self._epoch + 1, 0)
+
+    def _remaining_batches(self) -> Generator[Batch]:
+        """Those from where the loader stands to the epoch's end. Each moves it a step on."""
         shapes = {split.fingerprint: split.shape for split in self._mixture.splits}
         plan = Plan(self._phase, self._epoch, self._step, shapes, self._run.seed if self._run.shuffle else None)
         with closing(self._framework.read_windows(self._mixture, plan, self._slots)) as hauls:
@@ -193,12 +220,6 @@ class Loader:
                     batch = self._batch(haul.rows, row_fields, rows, plan.filled(step, self._slots))
                     self._step = step + 1
                     yield batch
-                    if self._moves != moves_at_start:
-                        raise UsageError(
-                            "This pass is out of date: the loader has since begun another, or was given an epoch or "
-                            "a state. Iterate over the loader again, or use a second Loader."
-                        )
-        self._move(self._epoch + 1, 0)
 
     def _check_caller(self) -> None:
         """Refuse a pass within something that would copy this loader's batches, or share them out again."""
