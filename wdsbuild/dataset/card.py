@@ -5,11 +5,20 @@ import re
 
 import xxhash
 
+from wdsbuild import storage
 from wdsbuild.containers.huggingface.parquet import DEFAULT_CONFIG, Parquet, config_name, split_name
-from wdsbuild.dataset.manifest import Manifest
+from wdsbuild.dataset.manifest import CARD, Manifest
 
 _MARK = "<!-- Written by wdsbuild, which replaces it unless it was edited. Checksum: {} -->"
 _MARK_PATTERN = re.compile(_MARK.format("([0-9a-f]{16})").encode())
+
+_UNFINISHED_HEAD = """---
+configs:
+- config_name: "default"
+  data_files: "the-build-is-unfinished"
+---
+"""
+_UNFINISHED_BODY = "\n\nThis build is unfinished. Wait for it, or run its command again to resume it.\n"
 
 # The cards of release 1.0 have no checksum, so they are known by their wording.
 _CARD_WITHOUT_CHECKSUM = re.compile(
@@ -29,7 +38,22 @@ def render(manifest: Manifest) -> bytes:
     """The card. Its head lists the shards, or `load_dataset` would take side files for data."""
     tags = "".join(f"- {tag}\n" for tag in manifest.container.tags)
     head = f"---\ntags:\n{tags}{_configs(manifest)}---\n"
-    body = "\n" + "\n".join(_body(manifest)) + "\n"
+    return _with_checksum(head, "\n" + "\n".join(_body(manifest)) + "\n")
+
+
+def is_users(folder: str) -> bool:
+    """Whether the folder has a card that its user wrote or edited."""
+    present = storage.read_if_there(storage.join(folder, CARD))
+    return present is not None and not is_unedited(present)
+
+
+def mark_unfinished(folder: str) -> None:
+    """Write a card that names no shard, unless the card is the user's. `load_dataset` then refuses the folder."""
+    if not is_users(folder):
+        storage.write(storage.join(folder, CARD), _with_checksum(_UNFINISHED_HEAD, _UNFINISHED_BODY))
+
+
+def _with_checksum(head: str, body: str) -> bytes:
     checksum = xxhash.xxh3_64_hexdigest((head + body).encode())
     return (head + _MARK.format(checksum) + body).encode()
 

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import msgspec
+import xxhash
 
 from wdsbuild import storage
 from wdsbuild.containers.base import Container, Shard, StoredSplit
@@ -112,6 +113,8 @@ class Manifest(msgspec.Struct):
     """None if the dataset has no provenance."""
     curation: list[Curation] = []
     """Empty if no source had any, and in a dataset of release 1.0."""
+    xxh3: str | None = None
+    """The checksum of all the other keys. Release 1.0 recorded none."""
 
     def __post_init__(self) -> None:
         if not self.splits or _NEEDED_OPTIONS - self.recipe.keys():
@@ -199,7 +202,25 @@ def recorded_reading(reading: Reading) -> dict[str, object]:
     return options | {"decontaminate": [for_manifest(str(name)) for name in reading.decontaminate]}
 
 
+def checksum_of(content: Mapping[str, Any]) -> str:
+    """Of a manifest's keys but its own checksum, in their order, as compact JSON."""
+    return xxhash.xxh3_64_hexdigest(msgspec.json.encode({key: content[key] for key in content if key != "xxh3"}))
+
+
+def with_checksum(manifest: Manifest) -> Manifest:
+    return msgspec.structs.replace(manifest, xxh3=checksum_of(as_dict(manifest)))
+
+
 def load(folder: str) -> Manifest:
+    manifest, is_intact = load_unchecked(folder)
+    if not is_intact:
+        url = storage.join(folder, MANIFEST)
+        raise DamagedError(f"{url} is damaged, or was edited: it fails its checksum. Copy or build the dataset again.")
+    return manifest
+
+
+def load_unchecked(folder: str) -> tuple[Manifest, bool]:
+    """The manifest, and whether it has the checksum that it should."""
     url = storage.join(folder, MANIFEST)
     try:
         data = storage.read(url)
@@ -212,6 +233,7 @@ def load(folder: str) -> Manifest:
                 f"{folder} has format version {version}; this wdsbuild reads up to {FORMAT_VERSION}. Upgrade it."
             )
         manifest = msgspec.json.decode(data, type=Manifest)
+        content = msgspec.json.decode(data)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         if is_store(folder):
             raise UsageError(
@@ -219,7 +241,9 @@ def load(folder: str) -> Manifest:
                 "Make a dataset of it with `wdsbuild build STORE --out DIR`, and give that."
             ) from None
         raise DamagedError(f"{url} is damaged, or not wdsbuild's: {error}. Copy or build the dataset again.") from None
-    return manifest
+    if manifest.xxh3 is None:
+        return manifest, manifest.provenance_version in (None, 1)
+    return manifest, manifest.xxh3 == checksum_of(content)
 
 
 def _why_missing(folder: str) -> str:

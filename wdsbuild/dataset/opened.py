@@ -1,14 +1,16 @@
 """A finished dataset, checked and ready to be read."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from wdsbuild import storage
 from wdsbuild.containers.base import StoredSplit
 from wdsbuild.containers.layout import layout_of
 from wdsbuild.dataset import manifest as manifests
-from wdsbuild.dataset.manifest import Manifest
-from wdsbuild.errors import DamagedError, UsageError, listing
+from wdsbuild.dataset.manifest import CLAIM, Manifest
+from wdsbuild.errors import DamagedError, Error, NotFoundError, UsageError, listing
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,29 @@ class OpenDataset:
         if fault := self.fault_of(name):
             raise DamagedError(f"The manifest of {self.url} is damaged: {fault}. Copy or build the dataset again.")
         return self.manifest.stored_split(name, self.url)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Within this, a file that is wrong or missing because the dataset was replaced is reported as that."""
+        try:
+            yield
+        except (DamagedError, NotFoundError):
+            self.refuse_if_replaced()
+            raise
+
+    def refuse_if_replaced(self) -> None:
+        """Raise if the folder has another manifest than when it was opened, or an unfinished build."""
+        try:
+            is_replaced = manifests.load_unchecked(self.url)[0] != self.manifest
+        except NotFoundError:
+            is_replaced = storage.read_if_there(storage.join(self.url, CLAIM)) is not None
+        except Error:
+            return
+        if is_replaced:
+            raise DamagedError(
+                f"{self.url} was replaced by another build after it was opened. Open it again once that build has "
+                "finished. To leave running readers alone, give a new build an --out of its own."
+            ) from None
 
     def fault_of(self, name: str) -> str | None:
         """How the manifest's entry for a split contradicts itself, the recipe or the tokenizer, if it does.

@@ -12,4 +12,5 @@ report.html.jinja  that page's template
 trace.py           `wdsbuild trace`: from samples to records, and back
 diff.py            `wdsbuild diff`: the options and the documents of two datasets, compared
 verify.py          `wdsbuild verify`: checks every byte against the manifest
+cross_checks.py    what `verify` can check of a manifest that has no checksum
 """

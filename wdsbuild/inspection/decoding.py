@@ -43,6 +43,7 @@ class SampleDecoder:
     """Decodes with the dataset's own copy of its tokenizer."""
 
     def __init__(self, dataset: OpenDataset) -> None:
+        self._dataset = dataset
         self._url = dataset.url
         self._manifest = dataset.manifest
         self._provenance = Provenance.of(dataset) if dataset.manifest.provenance_version else None
@@ -60,8 +61,9 @@ class SampleDecoder:
         return self._tokenizer.decode(np.array(ids, np.int64))
 
     def sample(self, split: StoredSplit, number: int) -> DecodedSample:
-        columns = self._read(split, number)
-        pieces = self._provenance.pieces(split.name, [number]) if self._provenance else []
+        with self._dataset.reading():
+            columns = self._read(split, number)
+            pieces = self._provenance.pieces(split.name, [number]) if self._provenance else []
         if split.layout.unit == "tokens":
             stretches = stretches_of(self._tokenizer, columns, self._segments(split, columns, pieces))
         else:

@@ -42,7 +42,8 @@ def diff(first_url: str, second_url: str) -> Diff:
             f"Examples are compared by their rendered text, and {first_url} and {second_url} were rendered with "
             "different templates. Build one of them again with the other's template, and compare that."
         )
-    shared = _shared(_texts_by_split(first, indexes[0]), _texts_by_split(second, indexes[1]))
+    with first.reading(), second.reading():
+        shared = _shared(_texts_by_split(first, indexes[0]), _texts_by_split(second, indexes[1]))
     leaks = [count for one, row in shared.items() for other, count in row.items() if (one == TRAIN) != (other == TRAIN)]
     options = _options_of(first.manifest)
     others = _options_of(second.manifest)

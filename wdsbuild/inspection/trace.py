@@ -38,13 +38,13 @@ def trace(
     [('rain', 8, 0, 3), ('dry', 0, 3, 8)]
     """
     dataset = OpenDataset.at(url)
-    provenance = Provenance.of(dataset)
     count = dataset.split(split).samples
     numbers = _as_numbers(samples)
     for number in numbers:
         if not 0 <= number < count:
             raise UsageError(f"There is no sample {number:,}: {split} has {count:,}, counted from 0.")
-    return provenance.pieces(split, numbers)
+    with dataset.reading():
+        return Provenance.of(dataset).pieces(split, numbers)
 
 
 def _as_numbers(samples: Any) -> list[int]:
@@ -80,7 +80,9 @@ def step_samples(url: str, split: str, step: int, global_batch: int, seed: int, 
 
 def trace_id(url: str, id: str) -> list[dict[str, Any]]:
     """The row of documents/ for each record with this id, and its `pieces`."""
-    documents = Provenance.of(OpenDataset.at(url)).documents_with(id)
+    dataset = OpenDataset.at(url)
+    with dataset.reading():
+        documents = Provenance.of(dataset).documents_with(id)
     if not documents:
         raise UsageError(f"No record that {url} was built from has the id {id!r}.")
     return documents

@@ -10,13 +10,15 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NotRequired, TypedDict
 
+import msgspec
 import numpy as np
 
 from wdsbuild import storage
 from wdsbuild.containers.base import StoredSplit
 from wdsbuild.containers.layout import Layout
 from wdsbuild.dataset import lists
-from wdsbuild.dataset.manifest import MANIFEST, TOKENIZER_FOLDER, Manifest, TokenizerInfo
+from wdsbuild.dataset import manifest as manifests
+from wdsbuild.dataset.manifest import CLAIM, MANIFEST, RUN, TOKENIZER_FOLDER, Manifest, TokenizerInfo
 from wdsbuild.dataset.opened import OpenDataset
 from wdsbuild.dataset.provenance import index as provenance
 from wdsbuild.errors import BadData, DamagedError, NotFoundError, redact
@@ -25,6 +27,7 @@ from wdsbuild.execution.machine import has_one_thread, usable_workers
 from wdsbuild.execution.processes import Processes
 from wdsbuild.inputs.find.ours import is_store
 from wdsbuild.inspection import stores
+from wdsbuild.inspection.cross_checks import contradictions
 from wdsbuild.options.keywords import Location
 from wdsbuild.rows import IDS, MASK, SEGMENTS, SIDE, Array, Rows
 from wdsbuild.store.opened import OpenStore
@@ -85,12 +88,19 @@ def examine(url: Location) -> Findings:
     may_fork = has_one_thread()
     if is_store(storage.absolute(url)):
         return _examine_store(os.fspath(url))
-    dataset = OpenDataset.at(url)
-    manifest = dataset.manifest
-    problems = list(_side_problems(dataset.url, manifest))
+    folder = storage.absolute(url)
+    manifest, is_intact = manifests.load_unchecked(folder)
+    dataset = OpenDataset(folder, manifest)
+    problems = list(_side_problems(folder, manifest))
     with _executor_for(dataset, may_fork) as executor:
         for name in manifest.splits:
             problems += _split_problems(executor, dataset, name)
+    if problems:
+        dataset.refuse_if_replaced()
+    elif manifest.xxh3 is None:
+        problems += [(MANIFEST, fault) for fault in contradictions(dataset)]
+    if not is_intact and MANIFEST not in dict(problems):
+        problems.append((MANIFEST, "it fails its checksum"))
     return {
         "url": redact(os.fspath(url)),
         "ok": not problems,
@@ -111,7 +121,7 @@ def _executor_for(dataset: OpenDataset, may_fork: bool) -> Executor:
 
 def _examine_store(url: str) -> Findings:
     store = OpenStore.at(storage.absolute(url), url)
-    problems = stores.problems(store)
+    problems = [*stores.problems(store), *_unreadable_notes(store.url)]
     return {
         "url": redact(url),
         "ok": not problems,
@@ -149,6 +159,7 @@ def _side_problems(folder: str, manifest: Manifest) -> Iterator[tuple[str, str]]
         yield MANIFEST, "its ledger does not balance"
     yield from provenance.problems(folder, manifest, thorough=True)
     yield from lists.problems(folder, manifest)
+    yield from _unreadable_notes(folder)
     tokenizer_files = manifest.tokenizer.files if manifest.tokenizer else {}
     for name, expected in tokenizer_files.items():
         data = storage.read_if_there(storage.join(folder, f"{TOKENIZER_FOLDER}/{name}"))
@@ -162,6 +173,16 @@ def _side_problems(folder: str, manifest: Manifest) -> Iterator[tuple[str, str]]
         for name in sorted(present - listed):
             if _without_number(name) in patterns:
                 yield name, "it is not in the manifest, but a glob would read it as a shard"
+
+
+def _unreadable_notes(folder: str) -> Iterator[tuple[str, str]]:
+    """The files that have no checksum, since readers do not need them, if they are there and are not JSON."""
+    for name in (CLAIM, RUN):
+        data = storage.read_if_there(storage.join(folder, name))
+        try:
+            msgspec.json.decode(b"{}" if data is None else data)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            yield name, "it is not JSON. Readers do not need it, so it may be removed"
 
 
 def _without_number(name: str) -> str:

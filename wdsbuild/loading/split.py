@@ -45,7 +45,7 @@ class OpenSplit:
         self._retry_seconds = checked("retry_seconds", retry_seconds, _seconds)
         with retrying_for(self._retry_seconds):
             dataset = OpenDataset.at(checked("url", url, values.path))
-        self._dataset = dataset
+        self.dataset = dataset
         self.tokenizer = dataset.manifest.tokenizer
         stored = dataset.split(checked("split", split, values.text))
         if not isinstance(dataset.manifest.container, WebDataset):
@@ -70,8 +70,8 @@ class OpenSplit:
 
     @cached_property
     def sources(self) -> Sources:
-        with retrying_for(self._retry_seconds):
-            return Sources.of(self._dataset, self.reader.split.name)
+        with retrying_for(self._retry_seconds), self.dataset.reading():
+            return Sources.of(self.dataset, self.reader.split.name)
 
     @property
     def shape(self) -> Shape:
@@ -97,12 +97,12 @@ class OpenSplit:
 
     def look_up(self, number: int) -> Block:
         """Where a block lies. The first look-up in a shard fetches that shard's index."""
-        with retrying_for(self._retry_seconds):
+        with retrying_for(self._retry_seconds), self.dataset.reading():
             return self.reader.block(number)
 
     def read(self, number: int) -> Rows:
         """The samples of a block. Blocks are numbered through the whole split."""
-        with retrying_for(self._retry_seconds):
+        with retrying_for(self._retry_seconds), self.dataset.reading():
             return self._read(number)
 
     def _read(self, number: int) -> Rows:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Unpack
 
 import webdataset as wds
 
-from wdsbuild.containers.webdataset.reader import SplitReader
 from wdsbuild.errors import UsageError, listing, redact
 from wdsbuild.loading.arguments import checked
 from wdsbuild.loading.keywords import ShardUrls, WebDatasetKeywords
@@ -22,8 +21,8 @@ if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 _SCHEME = "wdsbuild"
-_shards_by_url: dict[str, tuple[SplitReader, int]] = {}
-"""The reader and shard number for each URL that webdataset got in this process. The URLs hold no credential."""
+_shards_by_url: dict[str, tuple[OpenSplit, int]] = {}
+"""The split and shard number for each URL that webdataset got in this process. The URLs hold no credential."""
 
 
 def webdataset(
@@ -70,7 +69,7 @@ def webdataset(
             "Use wdsbuild.Loader, which shares out samples, or build with more --shards. "
             "If Accelerate is to share them out, pass rank=0, world_size=1."
         )
-    splitter = _NodeSplitter(opened.reader, ranks)
+    splitter = _NodeSplitter(opened, ranks)
     with_defaults = {"shardshuffle": False, "empty_check": False, **options}
     dataset = _SizedWebDataset(list(splitter.numbers), nodesplitter=splitter, **with_defaults)
     dataset.splitter = splitter
@@ -101,8 +100,9 @@ class _NodeSplitter:
     Registering happens here because this object is pickled into spawned workers, which start with nothing registered.
     """
 
-    def __init__(self, reader: SplitReader, ranks: Ranks) -> None:
-        self._reader = reader
+    def __init__(self, opened: OpenSplit, ranks: Ranks) -> None:
+        reader = opened.reader
+        self._opened = opened
         self._ranks = ranks
         # webdataset's own cache names a file after the end of its URL, so each URL ends in a hash of the content.
         self.numbers = {
@@ -112,7 +112,7 @@ class _NodeSplitter:
 
     def count_samples(self) -> int:
         rank, world_size = self._ranks.for_pass()
-        return sum(shard.samples for shard in self._reader.split.shards[rank::world_size])
+        return sum(shard.samples for shard in self._opened.reader.split.shards[rank::world_size])
 
     def __call__(self, shards: ShardUrls) -> ShardUrls:
         if self._ranks.accelerate_mode() == "shard" and not self._ranks.is_given and self._ranks.group_size() > 1:
@@ -124,7 +124,7 @@ class _NodeSplitter:
         rank, world_size = self._ranks.for_pass()
         wds.gopen_schemes[_SCHEME] = _open
         for shard in islice(shards, rank, None, world_size):
-            _shards_by_url[shard["url"]] = self._reader, self.numbers[shard["url"]]
+            _shards_by_url[shard["url"]] = self._opened, self.numbers[shard["url"]]
             yield shard
 
 
@@ -132,12 +132,14 @@ def _open(url: str, *_: object, **__: object) -> io.BufferedReader:
     return io.BufferedReader(_BlocksAsFile(_tar_blocks(*_shards_by_url[url])))
 
 
-def _tar_blocks(reader: SplitReader, shard: int) -> Iterator[bytes]:
+def _tar_blocks(opened: OpenSplit, shard: int) -> Iterator[bytes]:
     """A shard as plain tar bytes, from one sequential read. No byte is passed on before its block is checked."""
-    for block, stored in reader.stored_blocks(shard):
-        if block.number == 0:
-            reader.decode(block, stored)  # Raises if the shard does not have the manifest's layout.
-        yield reader.tar_bytes(block, stored)
+    reader = opened.reader
+    with opened.dataset.reading():
+        for block, stored in reader.stored_blocks(shard):
+            if block.number == 0:
+                reader.decode(block, stored)  # Raises if the shard does not have the manifest's layout.
+            yield reader.tar_bytes(block, stored)
 
 
 class _BlocksAsFile(io.RawIOBase):

@@ -21,6 +21,7 @@ from wdsbuild.dataset.manifest import (
     curation_options,
     for_manifest,
     recorded_reading,
+    with_checksum,
 )
 from wdsbuild.dataset.provenance.index import PROVENANCE_VERSION, Checksum, Index, SampleOrder, shards_hash
 from wdsbuild.documents import Tally
@@ -91,7 +92,7 @@ class Accounts:
             raise RuntimeError(f"The ledger does not balance, which is a fault in wdsbuild. Please report it: {ledger}")
         tokenizer = self.corpus.tokenizer
         info = tokenizer_info(self.recipe.tokenizer, tokenizer, self.corpus.engine) if tokenizer else None
-        return Manifest(
+        manifest = Manifest(
             PAIRS_VERSION if self.recipe.preference else container.format_version,
             self._flat_recipe(),
             info,
@@ -101,6 +102,7 @@ class Accounts:
             PROVENANCE_VERSION,
             curation=_curation(self.corpus.sources),
         )
+        return with_checksum(manifest)
 
     def _all_losses(self, plan: SplitPlan, usage: UsageTable) -> Losses:
         """With what sampling left out, which is known once the provenance is written."""

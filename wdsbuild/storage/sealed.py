@@ -115,24 +115,39 @@ class SealedFile(Generic[Summary]):
 
     def read(self, start: int, stop: int) -> memoryview:
         """The data from `start` to `stop`. The pages that it lies on are read whole, and checked."""
-        if start == stop:
-            return memoryview(b"")
-        first = start - start % PAGE_BYTES
-        end_of_page = stop + -stop % PAGE_BYTES
-        last = min(end_of_page, self.seal.footer)
-        pages = memoryview(storage.read(self.url, first, last))
-        for offset in range(first, last, PAGE_BYTES):
-            checksum_at = offset // PAGE_BYTES * _CHECKSUM_BYTES
-            page = pages[offset - first : offset - first + PAGE_BYTES]
-            if xxhash.xxh3_64_digest(page) != self._checksums[checksum_at : checksum_at + _CHECKSUM_BYTES]:
-                raise BadData(f"bytes {offset:,} to {min(offset + PAGE_BYTES, last):,} fail their checksum")
-        return pages[start - first : stop - first]
+        return read_pages(self.url, self.seal.footer, self._checksums, start, stop)
 
     def check(self) -> None:
-        """Read and check all the data."""
+        """Read and check all the data, and that nothing follows the trailer."""
+        entry = storage.stat(self.url)
+        if entry and (entry.size or 0) > self.seal.size:
+            raise BadData(f"it goes on past byte {self.seal.size:,}")
         step = 256 * PAGE_BYTES
         for start in range(0, self.seal.footer, step):
             self.read(start, min(start + step, self.seal.footer))
+
+
+def read_pages(url: str, data_bytes: int, checksums: bytes, start: int, stop: int) -> memoryview:
+    """A range of a file's first `data_bytes`, whose pages have these checksums. Raises BadData if one does not."""
+    if start == stop:
+        return memoryview(b"")
+    first = start - start % PAGE_BYTES
+    end_of_page = stop + -stop % PAGE_BYTES
+    last = min(end_of_page, data_bytes)
+    pages = memoryview(storage.read(url, first, last))
+    for offset in range(first, last, PAGE_BYTES):
+        checksum_at = offset // PAGE_BYTES * _CHECKSUM_BYTES
+        page = pages[offset - first : offset - first + PAGE_BYTES]
+        if xxhash.xxh3_64_digest(page) != checksums[checksum_at : checksum_at + _CHECKSUM_BYTES]:
+            raise BadData(f"bytes {offset:,} to {min(offset + PAGE_BYTES, last):,} fail their checksum")
+    return pages[start - first : stop - first]
+
+
+def page_checksums(data: memoryview) -> bytes:
+    """As a footer has them."""
+    return b"".join(
+        xxhash.xxh3_64_digest(data[start : start + PAGE_BYTES]) for start in range(0, len(data), PAGE_BYTES)
+    )
 
 
 def seal_of(url: str, size: int) -> Seal:

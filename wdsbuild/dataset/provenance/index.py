@@ -24,9 +24,11 @@ IDS = "provenance/ids-{:06d}.parquet"
 NUMBERED_FILES = (DOCUMENTS, PIECES, HASHES, SIGNATURES, IDS)
 
 
-class Checksum(msgspec.Struct, array_like=True):
+class Checksum(msgspec.Struct, array_like=True, omit_defaults=True):
     bytes: int
     xxh3: str
+    tail: tuple[int, str] | None = None
+    """For a table, since version 2: the offset and the XXH3-64 of its page checksums and its footer."""
 
     @classmethod
     def of(cls, data: "memoryview") -> "Checksum":
@@ -132,7 +134,7 @@ def read_whole(folder: str, name: str, checksum: Checksum) -> bytes:
         data = storage.read(storage.join(folder, name))
     except NotFoundError:
         raise BadData("it is missing") from None
-    if Checksum.of(memoryview(data)) != checksum:
+    if len(data) != checksum.bytes or xxhash.xxh3_64_hexdigest(data) != checksum.xxh3:
         raise BadData("it fails its checksum")
     return data
 

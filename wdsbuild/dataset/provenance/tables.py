@@ -1,5 +1,10 @@
 """Parquet tables, of which a few rows can be found without reading the rest.
 
+    row groups | a checksum for each page of those bytes | Parquet's footer
+
+Parquet's own checksums leave out the footer and the page headers, and pyarrow may misread or abort on damage there.
+So it is given only bytes that have been checked. The index has the checksum of the tail: all after the row groups.
+
 pyarrow is imported where it is used, since that takes a tenth of a second. Arrays are made from buffers, because
 `pyarrow.array` would import pandas too.
 """
@@ -7,14 +12,17 @@ pyarrow is imported where it is used, since that takes a tenth of a second. Arra
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import xxhash
 
 from wdsbuild import storage
-from wdsbuild.dataset.provenance.index import Checksum, damaged
-from wdsbuild.errors import Error, NotFoundError, first_line
+from wdsbuild.dataset.provenance.index import Checksum, damaged, read_whole
+from wdsbuild.errors import BadData, NotFoundError
 from wdsbuild.rows import Array, offsets_of
+from wdsbuild.storage.sealed import page_checksums, read_pages
 
 if TYPE_CHECKING:
     import pyarrow
@@ -22,6 +30,10 @@ if TYPE_CHECKING:
 
 GROUP_ROWS = 8192
 """The rows of a row group, which is the least that a search reads."""
+_GROUP_CHARACTERS = 4 << 20
+"""A row group has fewer rows where their texts are longer than this."""
+_END_BYTES = 8
+"""A Parquet file ends with the size of its footer and four letters."""
 
 
 @dataclass(frozen=True)
@@ -56,14 +68,14 @@ def write_table(url: str, columns: Mapping[str, Array | Texts], *, rising: Colle
     import pyarrow
     import pyarrow.parquet
 
-    def row_group(start: int) -> "pyarrow.Table":
-        arrays = [_to_arrow(column[start : start + GROUP_ROWS]) for column in columns.values()]
+    def row_group(start: int, stop: int) -> "pyarrow.Table":
+        arrays = [_to_arrow(column[start:stop]) for column in columns.values()]
         return pyarrow.Table.from_arrays(arrays, list(columns))
 
     buffer = pyarrow.BufferOutputStream()
     with pyarrow.parquet.ParquetWriter(
         buffer,
-        row_group(0).schema,
+        row_group(0, 1).schema,
         compression="zstd",
         use_dictionary=[name for name in columns if name not in rising],
         write_statistics=list(rising),
@@ -71,11 +83,30 @@ def write_table(url: str, columns: Mapping[str, Array | Texts], *, rising: Colle
         write_page_checksum=True,
         store_schema=False,  # So that readers get plain strings, and not dictionaries.
     ) as writer:
-        for start in range(0, len(next(iter(columns.values()))), GROUP_ROWS):
-            writer.write_table(row_group(start))
-    data = memoryview(buffer.getvalue())
+        for start, stop in pairwise(_group_edges(list(columns.values()))):
+            writer.write_table(row_group(start, stop))
+    plain = memoryview(buffer.getvalue()).cast("B")
+    footer = len(plain) - _footer_bytes(plain)
+    tail = page_checksums(plain[:footer]) + plain[footer:]
+    data = b"".join([plain[:footer], tail])
     storage.write(url, data)
-    return Checksum.of(data)
+    return Checksum(len(data), xxhash.xxh3_64_hexdigest(data), (footer, xxhash.xxh3_64_hexdigest(tail)))
+
+
+def _group_edges(columns: Sequence[Array | Texts]) -> list[int]:
+    """Each row group's first row, and then the end."""
+    rows = len(columns[0])
+    characters = np.zeros(rows, np.int64)
+    for column in columns:
+        if isinstance(column, Texts):
+            characters += np.array([*map(len, column.values), 0])[column.codes]
+    is_first = np.diff(offsets_of(characters)[:-1] // _GROUP_CHARACTERS, prepend=0) > 0
+    is_first[::GROUP_ROWS] = True
+    return [*np.flatnonzero(is_first).tolist(), rows]
+
+
+def _footer_bytes(file: bytes | memoryview) -> int:
+    return int.from_bytes(file[-_END_BYTES:-4], "little") + _END_BYTES
 
 
 def _to_arrow(column: Array | Texts) -> "pyarrow.Array":
@@ -116,44 +147,76 @@ class Table:
 
     def rows(self, numbers: Array) -> list[dict[str, Any]]:
         """The rows with these numbers, in their order."""
-        groups, places = np.unique(numbers // GROUP_ROWS, return_inverse=True)
+        found: dict[int, dict[str, Any]] = {}
         with self._opened() as file:
-            table = file.read_row_groups(groups.tolist(), use_threads=False)
-        rows = (places * GROUP_ROWS + numbers % GROUP_ROWS).tolist()
-        return [table.slice(row, 1).to_pylist()[0] for row in rows]
+            firsts = offsets_of([group.num_rows for group in file.groups])
+            groups = firsts.searchsorted(numbers, "right") - 1
+            for group in np.unique(groups).tolist():
+                table = file.read([group])
+                for number in np.unique(numbers[groups == group]).tolist():
+                    (found[number],) = table.slice(number - int(firsts[group]), 1).to_pylist()
+        return [found[number] for number in numbers.tolist()]
 
     def columns(self, *names: str) -> dict[str, Array]:
         """Whole columns. One of text is an array of objects."""
         with self._opened() as file:
-            table = file.read(list(names), use_threads=False)
+            table = file.read(range(len(file.groups)), names)
         return {name: table[name].to_numpy() for name in names}
 
     def where(self, column: str, values: Array) -> dict[str, Array]:
         """The rows whose `column` holds one of `values`. Only for tables of numbers."""
         with self._opened() as file:
-            position = file.schema.names.index(column)
-            ranges = (
-                file.metadata.row_group(group).column(position).statistics for group in range(file.num_row_groups)
-            )
+            ranges = (group.column(file.names.index(column)).statistics for group in file.groups)
             groups = [group for group, own in enumerate(ranges) if ((own.min <= values) & (values <= own.max)).any()]
-            table = file.read_row_groups(groups, use_threads=False)
+            table = file.read(groups)
         columns = {name: _to_numpy(table[name]) for name in table.column_names}
         is_wanted = np.isin(columns[column], values)
         return {name: own[is_wanted] for name, own in columns.items()}
 
     @contextmanager
-    def _opened(self) -> Iterator["pyarrow.parquet.ParquetFile"]:
-        import pyarrow.parquet
-
+    def _opened(self) -> Iterator["_CheckedFile"]:
         try:
-            with storage.open_seekable(storage.join(self.folder, self.name), self.checksum.bytes) as file:
-                yield pyarrow.parquet.ParquetFile(file, page_checksum_verification=True)
+            yield _CheckedFile(self)
         except NotFoundError:
             raise damaged(self.folder, self.name, "it is missing") from None
-        except Error:
-            raise
-        except (pyarrow.ArrowException, OSError, ValueError) as error:
-            raise damaged(self.folder, self.name, first_line(error)) from None
+        except BadData as fault:
+            raise damaged(self.folder, self.name, fault) from None
+
+
+class _CheckedFile:
+    """An open table. pyarrow reads an image of the file in memory, which is filled where it is needed."""
+
+    def __init__(self, table: Table) -> None:
+        import pyarrow
+        import pyarrow.parquet
+
+        self._url = storage.join(table.folder, table.name)
+        self._pages: tuple[int, bytes] | None = None
+        if table.checksum.tail is None:  # Version 1 has only the checksum of the whole file.
+            self._image = np.frombuffer(read_whole(table.folder, table.name, table.checksum), np.uint8)
+        else:
+            start, expected = table.checksum.tail
+            tail = storage.read(self._url, start, table.checksum.bytes)
+            if xxhash.xxh3_64_hexdigest(tail) != expected:
+                raise BadData("its footer fails its checksum")
+            self._pages = start, tail[: -_footer_bytes(tail)]
+            self._image = np.zeros(table.checksum.bytes, np.uint8)
+            self._image[start:] = np.frombuffer(tail, np.uint8)
+        self._file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(pyarrow.py_buffer(self._image)))
+        self.names: list[str] = self._file.schema.names
+        self.groups = list(map(self._file.metadata.row_group, range(self._file.num_row_groups)))
+
+    def read(self, groups: Sequence[int], names: Sequence[str] | None = None) -> "pyarrow.Table":
+        """Some columns of these row groups; by default, all."""
+        names = names or self.names
+        if self._pages:
+            for group in groups:
+                chunks = [self.groups[group].column(self.names.index(name)) for name in names]
+                starts = [chunk.dictionary_page_offset or chunk.data_page_offset for chunk in chunks]
+                start = min(starts)
+                stop = max(own + chunk.total_compressed_size for own, chunk in zip(starts, chunks))
+                self._image[start:stop] = np.frombuffer(read_pages(self._url, *self._pages, start, stop), np.uint8)
+        return self._file.read_row_groups(list(groups), list(names), use_threads=False)
 
 
 def _to_numpy(column: "pyarrow.ChunkedArray") -> Array:
