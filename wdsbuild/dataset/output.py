@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from wdsbuild import storage
+from wdsbuild.dataset import card
 from wdsbuild.dataset import manifest as manifests
 from wdsbuild.dataset.claim import DATASET, NO_CACHE_KEY, STORE, Claim, changes, holds, read_claim
 from wdsbuild.dataset.lock import locked
@@ -146,11 +147,11 @@ class OutputFolder:
         claim = self._claim
         assert claim is not None
         if self._destination is None:
-            is_staged = self.is_finished and (storage.is_local(self.url) or claim.kind == STORE)
+            is_staged = self._is_staged()
             destination = Destination(self._staging.url if is_staged else self.url, claim.fingerprint)
-            if not is_staged:
+            if not (is_staged and self.is_finished):
                 self._take_over(claim)
-            elif claim.kind == STORE or not holds(destination.url, claim.fingerprint):
+            if is_staged and (claim.kind == STORE or not holds(destination.url, claim.fingerprint)):
                 # No receipt tells whether a staged section is of this run's input, so none is reused.
                 storage.remove(destination.url)
                 storage.write(storage.join(destination.url, CLAIM), pretty(claim))
@@ -202,6 +203,12 @@ class OutputFolder:
                 self.progress.say(f"The work so far is kept in {work}. A build that finishes here removes it.")
             elif self._claim and storage.is_local(work):
                 storage.remove(work)
+
+    def _is_staged(self) -> bool:
+        """Whether the new files stay hidden until all are there. A user's card cannot say that they are not."""
+        if self._request.claim.kind == STORE:
+            return self.is_finished
+        return storage.is_local(self.url) and (self.is_finished or card.is_users(self.url))
 
     def _release_claim(self, error: BaseException) -> None:
         """After bad input, the next call is bound to differ. It should not need --overwrite to replace nothing."""
@@ -285,6 +292,8 @@ class OutputFolder:
 
     def _take_over(self, claim: Claim) -> None:
         """Remove the files of the run that is replaced, and claim the folder."""
+        if claim.kind == DATASET:
+            card.mark_unfinished(self.url)
         if self._old is not None and (self.is_finished or self._old.fingerprint != claim.fingerprint):
             # The tokenizer may have been loaded from its copy, which a resume will need again.
             files = set(self._old_files(self._names())) - {CLAIM, *self._request.copies}

@@ -11,7 +11,8 @@ from contextlib import suppress
 import msgspec
 
 from wdsbuild import storage
-from wdsbuild.dataset.manifest import MANIFEST
+from wdsbuild.dataset import card
+from wdsbuild.dataset.manifest import CARD, CLAIM, MANIFEST, TOKENIZER_FOLDER
 from wdsbuild.dataset.names import check_names, refuse_links_out
 from wdsbuild.errors import DamagedError, StorageError
 from wdsbuild.storage.local import PARTIAL_PREFIX
@@ -49,12 +50,21 @@ class Staging:
             folders = {os.path.dirname(name) for name in files}
             refuse_links_out(self._out, folders - {""})
             storage.remove(storage.join(self._out, MANIFEST))
+            if CARD in files:
+                card.mark_unfinished(self._out)
             storage.sync(self._out)
+            rest = sorted(set(files) - {MANIFEST, CARD})
+            # Other trainers' readers go by their own index files, and must not find old and new shards together.
+            for name in rest:
+                if name != CLAIM and os.path.dirname(name) != TOKENIZER_FOLDER:
+                    storage.remove(storage.join(self._out, name))
             for name in obsolete.intersection(claimed):
                 self._remove_old(name)
-            storage.map_reads(self._out, self._move, sorted(set(files) - {MANIFEST}))
+            storage.map_reads(self._out, self._move, rest)
             for folder in folders:
                 storage.sync(storage.join(self._out, folder))
+            if CARD in files:
+                self._move(CARD)
             self._move(MANIFEST)
             storage.sync(self._out)
         storage.remove(self.url)
