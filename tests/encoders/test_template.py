@@ -1,3 +1,4 @@
+import json
 import pickle
 
 import pytest
@@ -83,3 +84,38 @@ def test_a_faulty_template_is_refused_up_front(template):
 def test_a_system_prompt_with_no_place_is_refused():
     with pytest.raises(UsageError, match="does not hold"):
         picker("{q}", system_prompt="lost")
+
+
+def test_nan_is_null():
+    nan = float("nan")
+    with pytest.raises(BadData, match=r'no "hint" field \(found: q\).*NaN'):
+        picker("{q} {hint}")({"q": "x", "hint": nan})
+    assert picker("{q} {scores}")({"q": "NaN", "scores": [1.5, nan, "NaN"]}).text == 'NaN [1.5, null, "NaN"]'
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        {"q": {"0": "When?", "1": "Where?"}, "a": {"0": "At dawn.", "1": "Here."}},
+        {"q": {"first": "When?"}, "a": {"first": "At dawn."}},
+        {"q": ["When?", "Where?"], "a": ["At dawn.", "Here."]},
+    ],
+)
+def test_a_whole_table_is_refused_unless_json_is_asked_for(table):
+    with pytest.raises(BadData, match=r"whole table.*JSON Lines.*\{q:json\}"):
+        picker("{system_prompt}{q}", "{a}", system_prompt="S")(table)
+    assert picker("{q:json}", "{a}")(table).text == json.dumps(table["q"]) + json.dumps(table["a"])
+
+
+def test_one_column_is_a_table_but_one_object_is_not():
+    for column in (["a", "b"], {"0": "a", "1": "b"}):
+        with pytest.raises(BadData, match="whole table"):
+            picker("{text}")({"text": column})
+    assert picker("{text}")({"text": {"port": "a"}}).text == '{"port": "a"}'
+
+
+def test_a_list_of_objects_is_refused_unless_json_is_asked_for():
+    record = {"q": "x", "turns": [{"role": "user"}]}
+    with pytest.raises(BadData, match=r'"turns" is a list of objects.*--chat.*\{turns.0.KEY\}.*\{turns:json\}'):
+        picker("{q}", "{turns}")(record)
+    assert picker("{q} {turns.0.role} ", "{turns:json}")(record).text == 'x user [{"role": "user"}]'

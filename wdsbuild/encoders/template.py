@@ -4,6 +4,7 @@ import json
 import string
 from collections.abc import Collection, Mapping
 from functools import partial
+from typing import Any
 
 import xxhash
 
@@ -12,15 +13,17 @@ from wdsbuild.encoders.labels import LABELS, refuse_bad_label
 from wdsbuild.encoders.masks import EMPTY_ANSWER, Example, TextRange
 from wdsbuild.encoders.own_text import text_of_values
 from wdsbuild.errors import BadData, UsageError, listing
-from wdsbuild.inputs.picking import field, fold
+from wdsbuild.inputs.picking import field, fold, is_null
 from wdsbuild.options.layouts import LAYOUT_FIELDS
 from wdsbuild.tokenizing.tokenizer import without_surrogates
 
 _SYSTEM_PROMPT = "system_prompt"
+_JSON = "json"
+"""The format, as in {calls:json}, which says that a list or an object is meant to be written as JSON."""
 _NOT_OWN_TEXT = (*LAYOUT_FIELDS["system"], "system_message", "system_instruction", *LAYOUT_FIELDS["tools"])
 
-_ParsedTemplate = list[tuple[str, str | None]]
-"""Each stretch of a template's own text, with the name of the field that follows it, if one does."""
+_ParsedTemplate = list[tuple[str, str | None, str | None]]
+"""Each stretch of a template's own text, with the name and format of the field that follows it, if one does."""
 
 
 class TemplatePicker:
@@ -44,7 +47,8 @@ class TemplatePicker:
         self._system_prompt = system_prompt
         self._train_all = train_all
         self._allow_special = allow_special
-        names = dict.fromkeys(name for _, name in self._prompt + self._completion if name)
+        names = dict.fromkeys(name for _, name, _ in self._prompt + self._completion if name)
+        self._json_fields = {name for _, name, format in self._prompt + self._completion if format}
         self._names = tuple(names)
         if system_prompt is not None:
             if _SYSTEM_PROMPT not in names:
@@ -56,13 +60,15 @@ class TemplatePicker:
         self._own_fields = [name for name in names if fold(name.rpartition(".")[2]) not in _NOT_OWN_TEXT]
         known = {fold(name) for name in (*names, *handled_fields)}
         self._labels = [label for label in LABELS if label not in known]
-        self._answer_fields = [name for _, name in self._completion if name]
+        self._answer_fields = [name for _, name, _ in self._completion if name]
         used = (column for name in names for column in (name, name.partition(".")[0]))
         self.columns = (*dict.fromkeys(used), *self._labels)
         self.fingerprint = xxhash.xxh3_128_hexdigest(json.dumps([template, completion, system_prompt]).encode())
 
     def __call__(self, record: object, /) -> Example:
-        values = {name: self._value(record, name) for name in self._names}
+        given = {name: self._value(record, name) for name in self._names}
+        self._refuse_tables(given)
+        values = {name: _written(name, value) for name, value in given.items()}
         literals: list[TextRange] = []
         prompt = self._append("", self._prompt, values, literals)
         text = self._append(prompt, self._completion, values, literals)
@@ -88,7 +94,7 @@ class TemplatePicker:
 
     def _append(self, text: str, template: _ParsedTemplate, values: dict[str, str], literals: list[TextRange]) -> str:
         """`text` followed by the filled-in `template`. The ranges of the record's values are added to `literals`."""
-        for own, name in template:
+        for own, name, _ in template:
             text += own
             if name is not None:
                 value = without_surrogates(values[name])
@@ -97,7 +103,7 @@ class TemplatePicker:
                 text += value
         return text
 
-    def _value(self, record: object, name: str) -> str:
+    def _value(self, record: object, name: str) -> object:
         if name == _SYSTEM_PROMPT and self._system_prompt is not None:
             return self._system_prompt
         if isinstance(record, str):
@@ -106,16 +112,58 @@ class TemplatePicker:
             value = field(record, name)
         except KeyError:
             value = None
-        if value is None:
-            found = [key for key, item in record.items() if item is not None] if isinstance(record, Mapping) else []
+        if is_null(value):
+            found = [key for key, item in record.items() if not is_null(item)] if isinstance(record, Mapping) else []
             advice = "Pass --system-prompt" if name == _SYSTEM_PROMPT else "Check --template and --completion"
-            raise BadData(f'no "{name}" field (found: {listing(found) or "none"}). {advice}')
-        try:
-            if isinstance(value, bool | list | dict):
-                return json.dumps(value, ensure_ascii=False, default=str)
-            return value.decode() if isinstance(value, bytes) else str(value)
-        except (ValueError, TypeError, RecursionError):
-            raise BadData(f'the "{name}" field cannot be written as text') from None
+            raise BadData(
+                f'no "{name}" field (found: {listing(found) or "none"}). {advice}. Null and NaN count as no field: '
+                "fill them in with --transform"
+            )
+        return value
+
+    def _refuse_tables(self, values: dict[str, object]) -> None:
+        """Refuse values that are probably many records or turns, unless the template asks for them as JSON."""
+        unasked = {name: values[name] for name in self.marks if name not in self._json_fields}
+        nested = {name: value for name, value in unasked.items() if isinstance(value, list | tuple | Mapping)}
+        if not nested:
+            return
+        if len(nested) == len(self.marks) and _are_columns(list(nested.values())):
+            raise BadData(
+                f"the record looks like a whole table, with a column in {listing(nested)}. Save it as JSON Lines, as "
+                f'with to_json(orient="records", lines=True) in pandas. If it is one example, {_as_json(nested)}'
+            )
+        for name, value in nested.items():
+            if not isinstance(value, Mapping) and any(isinstance(item, Mapping) for item in value):
+                raise BadData(
+                    f'"{name}" is a list of objects, not text. For a conversation, pass --chat. Otherwise name one '
+                    f"value, as in {{{name}.0.KEY}}, or {_as_json([name])}"
+                )
+
+
+def _are_columns(values: list[Any]) -> bool:
+    """Whether they are lists of one length, or objects whose keys label the same rows."""
+    rows = {frozenset(value) if isinstance(value, Mapping) else len(value) for value in values}
+    if len(rows) > 1 or not values[0]:
+        return False
+    return len(values) > 1 or not isinstance(values[0], Mapping) or all(str(key).isdecimal() for key in values[0])
+
+
+def _as_json(names: Collection[str]) -> str:
+    return f"write {{{next(iter(names))}:{_JSON}}} to train it as JSON"
+
+
+def _written(name: str, value: object) -> str:
+    """A field's value as text."""
+    try:
+        if isinstance(value, bool | list | tuple | dict):
+            text = json.dumps(value, ensure_ascii=False, default=str)
+            if "NaN" in text:
+                with_nulls = json.loads(text, parse_constant=lambda word: None if word == "NaN" else float(word))
+                return json.dumps(with_nulls, ensure_ascii=False)
+            return text
+        return value.decode() if isinstance(value, bytes) else str(value)
+    except (ValueError, TypeError, RecursionError):
+        raise BadData(f'the "{name}" field cannot be written as text') from None
 
 
 def _parse(template: str, flag: str) -> _ParsedTemplate:
@@ -125,6 +173,6 @@ def _parse(template: str, flag: str) -> _ParsedTemplate:
     except ValueError:
         raise UsageError(f"{flag} has a brace without its partner. {advice}") from None
     for _, name, format, conversion in parsed:
-        if name == "" or format or conversion:
+        if name == "" or format not in (None, "", _JSON) or conversion:
             raise UsageError(f"{flag} has braces that hold something other than a field's name. {advice}")
-    return [(own, name) for own, name, _, _ in parsed]
+    return [(own, name, format) for own, name, format, _ in parsed]
