@@ -82,3 +82,17 @@ def _spaced() -> dict[str, bytes]:
     }
     config = {"bos_token": "<s>", "eos_token": {"content": "</s>", "__type": "AddedToken"}, "add_bos_token": True}
     return {"tokenizer.json": json.dumps(definition).encode(), "tokenizer_config.json": json.dumps(config).encode()}
+
+
+def llama(flags: dict[str, bool], **config: Any) -> dict[str, bytes]:
+    """SPACED as early Llama files have it, where a normalizer marks the spaces. Its added tokens get `flags`."""
+    spaces = [{"type": "Prepend", "prepend": "▁"}, {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}]
+    tokens = [token | flags for token in json.loads(files_of(SPACED)["tokenizer.json"])["added_tokens"]]
+    normalizer = {"type": "Sequence", "normalizers": spaces}
+    files = edited(SPACED, added_tokens=tokens, normalizer=normalizer, pre_tokenizer=None)
+    template = (
+        "{{ bos_token }}{% for m in messages %}[{{ m.role }}] {{ m.content }}"
+        "{{ eos_token if m.role == 'assistant' }}{% endfor %}{{ '[assistant]' if add_generation_prompt }}"
+    )
+    config = {"bos_token": "<s>", "eos_token": "</s>", "add_bos_token": True, "chat_template": template} | config
+    return files | {"tokenizer_config.json": json.dumps(config).encode()}

@@ -62,9 +62,11 @@ def test_auto_gives_the_ids_of_tokenizers_for_unusual_settings(change):
 
 @needs_gigatoken
 def test_a_disagreement_on_the_first_documents_is_found(monkeypatch):
-    encode = engines.Gigatoken.encode
+    encode = engines.Gigatoken._encode_agreed
     monkeypatch.setattr(
-        engines.Gigatoken, "encode", lambda self, texts: encode(self, [t.replace("☃".encode(), b"") for t in texts])
+        engines.Gigatoken,
+        "_encode_agreed",
+        lambda self, texts: encode(self, [t.replace("☃".encode(), b"") for t in texts]),
     )
     assert "on the first documents" in fresh(GPT2).choose_engine("auto", ["fine", "a ☃"])[0]
 
@@ -120,5 +122,6 @@ def test_texts_in_one_call_get_the_ids_that_they_get_alone(bos, repeats):
     ids, lengths = fast.encode_utf8([text.encode() for text in texts])
     assert [own.tolist() for own in (ids, lengths)] == [own.tolist() for own in stock.encode_documents(texts)]
     tricky = f"a{engines.SEPARATOR.decode()}b" * repeats
-    assert fast.encode_utf8([tricky.encode()]) is None
+    ids, _ = fast.encode_utf8([tricky.encode()]) or fast.encode_documents([tricky])
+    assert ids.tolist() == stock.encode(tricky).tolist()
     assert fast.encode(tricky).tolist() == stock.encode(tricky).tolist()

@@ -7,6 +7,7 @@ bytes, and otherwise the summed width of the tokens that the text before it enco
 
 import unicodedata
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
@@ -77,6 +78,8 @@ def _finish_together(
     normalizers = {own.get("type") for stage in _NORMALIZING for own in vocabulary.components(stage)}
     if not (examples and vocabulary.byte_level and normalizers <= {"NFC"}):
         return None
+    if vocabulary.may_miss_markers:
+        return None
     cuts: list[int] = []
     text_edges = [0]
     for example in examples:
@@ -101,7 +104,7 @@ def _finish_together(
 
 
 class _Masker:
-    """In its methods, `specials` are the ranges of a text that are to become special tokens."""
+    """In its methods, `specials` are the ranges of a text that are to become special tokens, or other markers."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
@@ -110,16 +113,17 @@ class _Masker:
     def finish(self, example: Example, ids: Ids) -> tuple[Ids, Mask]:
         """The example's final ids, and their mask.
 
-        In `ids`, every special-token string was read as a token. For the few examples whose data holds such a
-        string, that is wrong, and the text is encoded again.
+        In `ids`, the engine has read special-token strings as tokens. The text is encoded again in the few examples
+        where that took a string of the data for a token, or missed one of the template.
         """
         text = example.text
-        found = [match.span() for match in self._vocabulary.special_pattern.finditer(text)]
-        specials = [place for place in found if not _overlaps(place, example.literals)]
-        data_has_special = len(specials) < len(found)
-        # A normalizer can turn a look-alike in the data into a special token.
-        data_has_look_alike = len(self._special_indices(ids)) > len(found) and not self._tokenizer.allow_special
-        reencoded = data_has_special or data_has_look_alike
+        found = list(self._vocabulary.marker_pattern.finditer(text))
+        specials = [
+            match.span()
+            for match in found
+            if not (_overlaps(match.span(), example.literals) and match[0] in self._vocabulary.special)
+        ]
+        reencoded = len(specials) < len(found) or not self._has_markers(ids, [match[0] for match in found])
         if reencoded:
             ids = self._encode_around(text, specials)
         mask = np.full(len(ids), example.trained is None, np.uint8)
@@ -139,8 +143,18 @@ class _Masker:
         ids = ids.astype(self._tokenizer.dtype)
         return self._wrap(example, ids, mask, specials) if example.wrapped else (ids, mask)
 
+    def _has_markers(self, ids: Ids, markers: list[str]) -> bool:
+        """Whether each of the markers became its token, and no other text did.
+
+        A normalizer can turn a look-alike in the data into a special token. Only --allow-special lets that stand.
+        """
+        vocabulary = self._vocabulary
+        expected = [id for marker in markers if vocabulary.is_marker[id := vocabulary.ids[marker]]]
+        given = ids[self._special_indices(ids)].tolist()
+        return given == expected or (self._tokenizer.allow_special and Counter(given) >= Counter(expected))
+
     def _special_indices(self, ids: Ids) -> npt.NDArray[np.intp]:
-        return np.flatnonzero(self._vocabulary.is_special[ids])
+        return np.flatnonzero(self._vocabulary.is_marker[ids])
 
     def _measure(
         self, text: str, cuts: list[int], specials: list[TextRange], special_offsets: list[int], reencoded: bool
@@ -169,8 +183,8 @@ class _Masker:
         """The ids of `text`, where all that lies between `specials` is plain text."""
         arrays = []
         for (start, left), (right, stop) in pairwise([(0, 0), *specials, (len(text), len(text))]):
-            before = self._vocabulary.special.get(text[start:left])
-            after = self._vocabulary.special.get(text[right:stop])
+            before = self._vocabulary.markers.get(text[start:left])
+            after = self._vocabulary.markers.get(text[right:stop])
             plain = text[left:right]
             if before and before.rstrip:
                 plain = plain.lstrip()

@@ -9,7 +9,8 @@ import numpy as np
 from wdsbuild.documents import Content
 from wdsbuild.encoders.examples import ExampleEncoder
 from wdsbuild.encoders.masks import Example, encode_examples
-from wdsbuild.rows import SIDE, Array, Rows, join_pairs
+from wdsbuild.rows import SIDE, Rows, join_pairs
+from wdsbuild.tokenizing.excerpts import common_ids
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +21,7 @@ class Pair:
     """Each side starts with the prompt."""
     make_own_text: Callable[[], str] = field(compare=False, repr=False)
     gets_bos: bool = False
-    """Whether it gets the BOS that the tokenizer puts before any text."""
+    """Whether it gets the BOS that the tokenizer puts before any text, unless the prompt starts with that."""
     remarks: frozenset[str] = frozenset()
 
     @property
@@ -59,13 +60,9 @@ class PairEncoder(ExampleEncoder):
         sides = []
         for pair, prompt, chosen, rejected in zip(pairs, rows[::3], rows[1::3], rows[2::3]):
             # The prompt ends where either side goes another way: tokens may merge there, or the template may differ.
-            shared = min(_shared_start(prompt, chosen), _shared_start(prompt, rejected))
-            context = np.concatenate([bos, prompt[:shared]]) if pair.gets_bos else prompt[:shared]
+            shared = min(common_ids(prompt, chosen), common_ids(prompt, rejected))
+            context = prompt[:shared]
+            if pair.gets_bos and not np.array_equal(context[:1], bos):
+                context = np.concatenate([bos, context])
             sides.append((context, chosen[shared:], rejected[shared:]))
         return join_pairs(sides)
-
-
-def _shared_start(one: Array, other: Array) -> int:
-    length = min(len(one), len(other))
-    differences = np.flatnonzero(one[:length] != other[:length])
-    return int(differences[0]) if len(differences) else length

@@ -11,6 +11,7 @@ components.py  reads the normalizers, pre-tokenizers and post-processors
 canonical.py   one spelling of a tokenizer's settings, for the fingerprint
 engines.py     the libraries that encode: tokenizers, gigatoken, and the built-in `bytes`
 probe.py       checks that gigatoken gives the same ids as tokenizers
+agreement.py   the characters on which they are known to agree; other texts go to tokenizers
 excerpts.py    encodes a very long text in overlapping excerpts, to bound memory
 advice.py      warnings about a tokenizer whose files disagree
 """

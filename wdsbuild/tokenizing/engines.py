@@ -6,6 +6,8 @@ import resource
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
+from itertools import compress
 from typing import Protocol, cast
 
 import numpy as np
@@ -13,12 +15,13 @@ import numpy.typing as npt
 
 from wdsbuild.errors import Error, first_line, require
 from wdsbuild.tokenizing.added import AddedToken
+from wdsbuild.tokenizing.agreement import are_agreed
 from wdsbuild.tokenizing.vocabulary import BYTES_EOS, BYTES_EOS_ID, Vocabulary
 
 Ids = npt.NDArray[np.integer]
 
 SEPARATOR = "\x1c\ufdd0\ufdef".encode()
-"""Stands between texts that are encoded in one call. No part of its start is its end, so it cannot overlap itself."""
+"""Stands between texts that are encoded in one call. No text that gigatoken is given holds its noncharacters."""
 
 
 class Engine(Protocol):
@@ -92,18 +95,23 @@ class Tokenizers:
 
 
 class Gigatoken:
-    """gigatoken caches every word that it meets, so it is loaded afresh once that has taken too much memory."""
+    """gigatoken, with `tokenizers` for each text that has a character on which the two are not known to agree.
+
+    gigatoken caches every word that it meets, so it is loaded afresh once that has taken too much memory.
+    """
 
     MOST_GROWTH = 150 << 20
     """Bytes that the cache may take."""
     CHECK_EVERY = 2 << 20
     """Characters that are encoded between two looks at the memory, unless one text is longer."""
 
-    def __init__(self, vocabulary: Vocabulary, special: bool, joins: bool = False) -> None:
-        """If it `joins`, it reads SEPARATOR as a token of its own."""
-        self.joins = joins
+    def __init__(self, vocabulary: Vocabulary, special: bool) -> None:
+        self._vocabulary = vocabulary
+        self._special = special
+        self.joins = vocabulary.restarts_at_added_tokens and not special
+        """Whether it reads SEPARATOR as a token of its own, and so can take many texts in one call."""
         self._separator_id = vocabulary.size
-        separators = [AddedToken(self._separator_id, SEPARATOR.decode(), normalized=False)] if joins else []
+        separators = [AddedToken(self._separator_id, SEPARATOR.decode(), normalized=False)] if self.joins else []
         self._json = vocabulary.engine_json(drop_special=not special, more=separators)
         self._load()
 
@@ -112,19 +120,33 @@ class Gigatoken:
         self._growth = 0
         self._resident_at_load = _resident_bytes()
 
+    @cached_property
+    def _reference(self) -> Tokenizers:
+        return Tokenizers(self._vocabulary, self._special)
+
     def encode_joined(self, texts: Sequence[bytes], gap: int) -> tuple[Ids, npt.NDArray[np.intp]] | None:
         """The ids of texts in UTF-8, from one call. `gap` places follow each text, for the caller to fill.
 
-        Returns them with where each gap starts; or None if a text holds SEPARATOR itself.
+        Returns them with where each gap starts; or None if a text needs `tokenizers`.
         """
-        [ids] = self.encode([(SEPARATOR * gap).join([*texts, b""])])
-        places = np.flatnonzero(ids == self._separator_id)
-        return (ids, places[::gap]) if len(places) == gap * len(texts) else None
+        if not are_agreed(texts):
+            return None
+        [ids] = self._encode_agreed([(SEPARATOR * gap).join([*texts, b""])])
+        return ids, np.flatnonzero(ids == self._separator_id)[::gap]
 
     def encode(self, texts: Sequence[str | bytes]) -> list[Ids]:
         if len(texts) > 1 and sum(map(len, texts)) > self.CHECK_EVERY:
             half = len(texts) // 2
             return self.encode(texts[:half]) + self.encode(texts[half:])
+        if are_agreed(texts):
+            return self._encode_agreed(texts)
+        agreed = [are_agreed([text]) for text in texts]
+        others = [text if isinstance(text, str) else text.decode() for text, fits in zip(texts, agreed) if not fits]
+        fast_rows = iter(self._encode_agreed(list(compress(texts, agreed))))
+        other_rows = iter(self._reference.encode(others))
+        return [next(fast_rows if fits else other_rows) for fits in agreed]
+
+    def _encode_agreed(self, texts: Sequence[str | bytes]) -> list[Ids]:
         before = _resident_bytes()
         rows = list(map(self._library.encode, texts))
         after = _resident_bytes()
@@ -142,7 +164,7 @@ ENGINES: dict[str, type[Engine]] = {"bytes": Utf8Bytes, "tokenizers": Tokenizers
 
 
 def version_of(engine: str) -> str:
-    """An engine's name with the version that this process has."""
+    """An engine's name with the version that this process has. gigatoken leaves some texts to `tokenizers`."""
     if engine == "bytes":
         return engine
     if engine == "tokenizers":
@@ -151,7 +173,9 @@ def version_of(engine: str) -> str:
         return f"tokenizers {tokenizers.__version__}"
     from importlib import metadata
 
-    return f"{engine} {metadata.version(engine)}" if has_gigatoken() else f"no {engine}"
+    if not has_gigatoken():
+        return f"no {engine}"
+    return f"{engine} {metadata.version(engine)} with {version_of('tokenizers')}"
 
 
 def has_gigatoken() -> bool:

@@ -45,7 +45,7 @@ def encode_in_excerpts(
         next_start, overlap, agreed_at_end = _overlap(encode, text, end, ids)
         next_end = end_near(end + size)
         next_ids = encode(text[next_start:next_end])
-        agreed_at_start = _common_prefix(overlap, next_ids)
+        agreed_at_start = common_ids(overlap, next_ids)
         agreed_by_all = agreed_at_start + agreed_at_end - len(overlap)
         joint = len(ids) - len(overlap) + agreed_at_start
         if agreed_by_all > len(overlap) // 4 and joint >= done:
@@ -68,13 +68,14 @@ def _overlap(encode: Callable[[str], Ids], text: Text, end: int, ids: Ids) -> tu
     earliest = end - _OVERLAP_CHARACTERS
     for start in range(earliest, earliest + _STARTS_TO_TRY):
         overlap = encode(text[start:end])
-        agreed = _common_prefix(overlap[::-1], ids[::-1])
+        agreed = common_ids(overlap[::-1], ids[::-1])
         if agreed > len(overlap) * 3 // 4:
             break
     return start, overlap, agreed
 
 
-def _common_prefix(one: Ids, other: Ids) -> int:
+def common_ids(one: Ids, other: Ids) -> int:
+    """How many ids two rows start with in common."""
     length = min(len(one), len(other))
     differences = np.flatnonzero(one[:length] != other[:length])
     return int(differences[0]) if len(differences) else length

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 import numpy as np
 
 from wdsbuild.errors import first_line
+from wdsbuild.tokenizing.agreement import are_agreed
 from wdsbuild.tokenizing.components import Settings
 from wdsbuild.tokenizing.engines import Engine, Gigatoken, Ids, Tokenizers
 from wdsbuild.tokenizing.vocabulary import Vocabulary
@@ -51,11 +52,11 @@ def checked_gigatoken(vocabulary: Vocabulary, special: bool, documents: Sequence
     for normalizer in vocabulary.components("normalizer") + vocabulary.components("piece_normalizer"):
         if not _is_probed(normalizer):
             raise Unfit(f"is not known to apply this tokenizer's {normalizer.get('type')} normalizer")
-    probe = [*_TEXTS, *_added_texts(vocabulary)]
-    texts = probe + _beginnings(documents)
+    probe = [text for text in (*_TEXTS, *_added_texts(vocabulary)) if are_agreed([text])]
+    texts = probe + [text for text in _beginnings(documents) if are_agreed([text])]
     with start(lambda: [np.array(ids) for ids in Tokenizers(vocabulary, special).encode(texts)]) as reference:
         try:
-            engine = Gigatoken(vocabulary, special, joins(vocabulary, special))
+            engine = Gigatoken(vocabulary, special)
             found = _encode_as_a_build_would(engine, texts)
         except (KeyboardInterrupt, SystemExit):
             raise
@@ -69,11 +70,6 @@ def checked_gigatoken(vocabulary: Vocabulary, special: bool, documents: Sequence
             where = "the built-in probe" if number < len(probe) else "the first documents"
             raise Unfit(f"disagrees with tokenizers on {where}, in {texts[number][:40]!r}")
     return engine
-
-
-def joins(vocabulary: Vocabulary, special: bool) -> bool:
-    """Whether gigatoken is given many texts as one, which spares it a call for each."""
-    return vocabulary.restarts_at_added_tokens and not special
 
 
 def _encode_as_a_build_would(engine: Gigatoken, texts: Sequence[str]) -> list[Ids]:

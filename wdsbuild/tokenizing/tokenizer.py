@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
+from functools import cached_property
 from typing import Self, TypedDict, Unpack
 
 import numpy as np
@@ -15,14 +16,13 @@ from wdsbuild.tokenizing import engines, excerpts
 from wdsbuild.tokenizing.advice import advice_for_id, refuse_doubtful_ends
 from wdsbuild.tokenizing.engines import Engine, Ids
 from wdsbuild.tokenizing.files import read_files
-from wdsbuild.tokenizing.probe import Starter, Unfit, checked_gigatoken, joins
+from wdsbuild.tokenizing.probe import Starter, Unfit, checked_gigatoken
 from wdsbuild.tokenizing.vocabulary import Vocabulary
 
 _LONGEST_UNIGRAM_WORD = 1 << 21
 _LONGEST_JOINED = 1000
 """For texts of more bytes than this, on average, joining them costs more than a call for each."""
-_WITHOUT_SEPARATOR = "gigatoken without a separator"
-"""Loaded only for a text that holds the separator."""
+_MOST_SPACE_AFTER_EOS = 64
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -161,22 +161,39 @@ class Tokenizer:
 
     def encode_documents(self, texts: Sequence[Text]) -> tuple[Ids, npt.NDArray[np.int64]]:
         """The documents' ids end to end, each with its BOS and EOS, and how many each has."""
-        return self._as_documents(self.encode_bare(texts, special=self.allow_special))
+        rows = self.encode_bare(texts, special=self.allow_special)
+        if self.allow_special:
+            rows = list(map(self._without_own_ends, texts, rows))
+        return self._as_documents(rows)
+
+    def _without_own_ends(self, text: Text, row: Ids) -> Ids:
+        """The ids of `text` without a BOS at its start, and without an EOS that only white space follows."""
+        if self.starts_with_bos(row):
+            row = row[1:]
+        eos = self._special_eos
+        if eos and text[max(0, len(text) - len(eos) - _MOST_SPACE_AFTER_EOS) :].rstrip().endswith(eos):
+            # The white space has a token for each byte at most, and perhaps one for a space that is put before it.
+            start = max(0, len(row) - 3 * _MOST_SPACE_AFTER_EOS - 2)
+            if len(places := np.flatnonzero(row[start:] == self.eos_id)):
+                return row[: start + places[-1]]
+        return row
+
+    @cached_property
+    def _special_eos(self) -> str | None:
+        """The text of the EOS, if that is a special token."""
+        return next((text for text, token in self.vocabulary.special.items() if token.id == self.eos_id), None)
 
     def _as_documents(self, rows: list[Ids]) -> tuple[Ids, npt.NDArray[np.int64]]:
         bos = np.array([] if self.bos_id is None else [self.bos_id], self.dtype)
         eos = np.array([] if self.eos_id is None else [self.eos_id], self.dtype)
-        lengths = np.fromiter(map(len, rows), np.int64, len(rows)) + len(eos)
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows)) + len(bos) + len(eos)
         arrays: list[Ids] = [np.empty(0, self.dtype)]
         if not len(bos):
             arrays += [eos] * (2 * len(rows))
             arrays[1::2] = rows
             return np.concatenate(arrays, dtype=self.dtype, casting="unsafe"), lengths
-        for number, row in enumerate(rows):
-            if not (self.allow_special and self.starts_with_bos(row)):
-                arrays.append(bos)
-                lengths[number] += 1
-            arrays += row, eos
+        for row in rows:
+            arrays += bos, row, eos
         return np.concatenate(arrays, dtype=self.dtype, casting="unsafe"), lengths
 
     def encode_utf8(self, texts: Sequence[bytes]) -> tuple[Ids, npt.NDArray[np.int64]] | None:
@@ -187,8 +204,7 @@ class Tokenizer:
         if max(map(len, texts)) > excerpts.LONG:
             return None
         if sum(map(len, texts)) > _LONGEST_JOINED * len(texts):
-            has_separator = any(engines.SEPARATOR[:1] in text and engines.SEPARATOR in text for text in texts)
-            return None if has_separator else self._as_documents(engine.encode(texts))
+            return self._as_documents(engine.encode(texts))
         joined = engine.encode_joined(texts, gap=1 if self.bos_id is None else 2)
         if joined is None:
             return None
@@ -207,8 +223,6 @@ class Tokenizer:
     def encode_bare(self, texts: Sequence[Text], *, special: bool) -> list[Ids]:
         """Each text's ids, of any integer type, without BOS or EOS."""
         engine = self._load(self._engine_name, special=special)
-        if isinstance(engine, engines.Gigatoken) and engine.joins and any(map(_has_separator, texts)):
-            engine = self._load(_WITHOUT_SEPARATOR, special=special)
         try:
             return self._encode_with(engine, texts)
         except (TypeError, UnicodeError):  # How the engines refuse a lone surrogate.
@@ -286,11 +300,7 @@ class Tokenizer:
 
     def _load(self, name: str, *, special: bool) -> Engine:
         if (name, special) not in self._loaded:
-            if name in ("gigatoken", _WITHOUT_SEPARATOR):
-                is_joining = name == "gigatoken" and joins(self.vocabulary, special)
-                self._loaded[name, special] = engines.Gigatoken(self.vocabulary, special, is_joining)
-            else:
-                self._loaded[name, special] = engines.ENGINES[name](self.vocabulary, special)
+            self._loaded[name, special] = engines.ENGINES[name](self.vocabulary, special)
         return self._loaded[name, special]
 
     def _own_eos(self) -> int:
@@ -321,12 +331,6 @@ class Tokenizer:
     def _special_tokens_note(self) -> str:
         special = self.vocabulary.special
         return f" (its special tokens are {listing(special)})" if special else ""
-
-
-def _has_separator(text: Text) -> bool:
-    if isinstance(text, str):
-        return engines.SEPARATOR.decode() in text
-    return re.search(re.escape(engines.SEPARATOR), text.encode()) is not None
 
 
 def _are_ids(row: Ids, vocab_size: int) -> bool:

@@ -3,7 +3,7 @@
 import codecs
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 import msgspec
@@ -23,6 +23,7 @@ BYTES_EOS_ID = 256
 
 _ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
 _STAGES = ("normalizer", "piece_normalizer", "pre_tokenizer")
+_BRACKETED = re.compile(r"<.+>|\[.+\]")
 _BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
 _BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 # The 256 printable characters with which a byte-level vocabulary spells the bytes.
@@ -196,16 +197,40 @@ class Vocabulary:
         return list(flattened(getattr(self._file, stage)))
 
     @cached_property
-    def special_pattern(self) -> re.Pattern[str]:
-        """Finds special-token strings, the longest first."""
-        return re.compile("|".join(map(re.escape, sorted(self.special, key=len, reverse=True))) or "(?!)")
+    def markers(self) -> dict[str, AddedToken]:
+        """The tokens that an example's ids are checked for.
+
+        They are the special tokens, longer tokens that hold one, and tokens in brackets that an engine may miss.
+        """
+        special = any_of(self.special)
+        return {
+            token.content: token
+            for token in self.added
+            if special.search(token.content) or (self._may_be_missed(token) and _BRACKETED.fullmatch(token.content))
+        }
 
     @cached_property
-    def is_special(self) -> npt.NDArray[np.bool_]:
-        """For each id, whether only a special-token string gives it. Any text can give the unknown token."""
+    def marker_pattern(self) -> re.Pattern[str]:
+        return any_of(self.markers)
+
+    @cached_property
+    def is_marker(self) -> npt.NDArray[np.bool_]:
+        """For each id, whether only a marker's string gives it. Any text can give the unknown token."""
         flags = np.zeros(self.size, np.bool_)
-        flags[[token.id for token in self.special.values() if not self._is_unknown(token)]] = True
+        flags[[token.id for token in self.markers.values() if not self._is_unknown(token)]] = True
         return flags
+
+    @cached_property
+    def may_miss_markers(self) -> bool:
+        return any(map(self._may_be_missed, self.markers.values()))
+
+    def _may_be_missed(self, token: AddedToken) -> bool:
+        """Whether an engine finds the token only in some surroundings."""
+        return token.single_word or self._needs_space(token)
+
+    def _needs_space(self, token: AddedToken) -> bool:
+        """Whether the normalizer puts a space before the token itself, which is then found only after a space."""
+        return token.normalized and any(own.get("type") == "Prepend" for own in self.components("normalizer"))
 
     def _is_unknown(self, token: AddedToken) -> bool:
         return token.content == self._settings.get("unk_token") or token.id == self._settings.get("unk_id")
@@ -290,7 +315,27 @@ class Vocabulary:
         if drop_special:
             added = [token for token in added if not token.special]
         file = msgspec.structs.replace(self._file, model=model, added_tokens=[*added, *more], post_processor=None)
-        return msgspec.json.encode(file)
+        return msgspec.json.encode(file if hide_special or drop_special else self._finding_markers(file))
+
+    def _finding_markers(self, file: _TokenizerJson) -> _TokenizerJson:
+        """`file`, changed so that its special tokens are found also where no space comes before them."""
+        if not any(map(self._needs_space, self.markers.values())):
+            return file
+        tokenizer_class = str(self.config.get("tokenizer_class")).removesuffix("Fast")
+        if tokenizer_class in ("LlamaTokenizer", "CodeLlamaTokenizer"):
+            # transformers 5 builds this in place of what the file says.
+            scheme = "always" if self.config.get("legacy") and tokenizer_class == "LlamaTokenizer" else "first"
+            if self.config.get("add_prefix_space") is False:
+                scheme = "never"
+            spaces = {"type": "Metaspace", "replacement": "\u2581", "prepend_scheme": scheme, "split": False}
+            file = msgspec.structs.replace(file, normalizer=None, pre_tokenizer=spaces)
+        added = [msgspec.structs.replace(one, normalized=False) if one.special else one for one in file.added_tokens]
+        return msgspec.structs.replace(file, added_tokens=added)
+
+
+def any_of(strings: Collection[str]) -> re.Pattern[str]:
+    """A pattern that finds any of the strings, the longest first."""
+    return re.compile("|".join(map(re.escape, sorted(strings, key=len, reverse=True))) or "(?!)")
 
 
 def _refusal(name: str, data: bytes, error: Exception) -> Error:

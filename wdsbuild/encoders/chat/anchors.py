@@ -5,11 +5,12 @@ missing was left out. A rendering of the first few messages can be laid against 
 template prints earlier turns differently once more follow.
 """
 
-import os
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from itertools import compress, count
+from operator import ne
 from typing import Literal, NamedTuple
 
 from wdsbuild.encoders.chat.conversations import Conversation
@@ -126,5 +127,6 @@ class Anchored:
         return f"{core}{MARK}5{len(self.parts) - 1:07}{text[len(core) :]}"
 
 
-def common_prefix(one: str, other: str) -> int:
-    return len(os.path.commonprefix([one, other]))  # noqa: RUF071
+def common_prefix(one: Sequence[object], other: Sequence[object]) -> int:
+    """How many characters or messages the two start with in common."""
+    return next(compress(count(), map(ne, one, other)), min(len(one), len(other)))

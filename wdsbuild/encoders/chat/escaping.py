@@ -3,13 +3,14 @@
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Mapping
-from typing import TypeVar, cast
+from typing import Self, TypeVar, cast
 
 from wdsbuild.encoders.chat.conversations import Conversation
 from wdsbuild.encoders.chat.messages import Message, Parts
 from wdsbuild.encoders.chat.template import MARK
 from wdsbuild.encoders.masks import Example, TextRange
-from wdsbuild.tokenizing.tokenizer import without_surrogates
+from wdsbuild.tokenizing.tokenizer import Tokenizer, without_surrogates
+from wdsbuild.tokenizing.vocabulary import any_of
 
 _Value = TypeVar("_Value")
 
@@ -23,9 +24,13 @@ class Escaper:
 
     def __init__(self, special: Collection[str]) -> None:
         self._strings = [MARK, *special]
-        self._anywhere = _any_of(self._strings)
-        self._special = _any_of(special)  # Far quicker without the mark, since most start with one character.
-        self._in_answers = _any_of([string for string in self._strings if not _REASONING_MARKER.search(string)])
+        self._anywhere = any_of(self._strings)
+        self._special = any_of(special)  # Far quicker without the mark, since most start with one character.
+        self._in_answers = any_of([string for string in self._strings if not _REASONING_MARKER.search(string)])
+
+    @classmethod
+    def of(cls, tokenizer: Tokenizer) -> Self:
+        return cls([] if tokenizer.allow_special else tokenizer.vocabulary.special)
 
     def escape(self, conversation: Conversation) -> Conversation:
         return Conversation(
@@ -91,7 +96,3 @@ class Escaper:
         else:
             return value
         return cast(_Value, changed)
-
-
-def _any_of(strings: Collection[str]) -> re.Pattern[str]:
-    return re.compile("|".join(map(re.escape, sorted(strings, key=len, reverse=True))) or "(?!)")

@@ -6,6 +6,7 @@ from functools import partial
 
 from wdsbuild.documents import Skip
 from wdsbuild.encoders.base import EncoderOptions
+from wdsbuild.encoders.chat.anchors import common_prefix
 from wdsbuild.encoders.chat.conversations import (
     answer_of,
     as_context,
@@ -16,9 +17,10 @@ from wdsbuild.encoders.chat.conversations import (
     repeats,
     turns_in,
 )
+from wdsbuild.encoders.chat.escaping import Escaper
 from wdsbuild.encoders.chat.fields import FieldMap, Fields
 from wdsbuild.encoders.chat.messages import WEIGHT, Message, text_of
-from wdsbuild.encoders.chat.renderer import Renderer, escaper_for
+from wdsbuild.encoders.chat.renderer import Renderer
 from wdsbuild.encoders.chat.template import NoTemplate
 from wdsbuild.encoders.masks import EMPTY_ANSWER, Example
 from wdsbuild.encoders.own_text import text_of_turns, text_of_values
@@ -37,17 +39,18 @@ class PairPicker:
     def __init__(self, tokenizer: Tokenizer, options: EncoderOptions) -> None:
         self._system_prompt = options.system_prompt
         self._map = FieldMap(options.field, options.handled_fields, options.train_on)
-        self._escaper = escaper_for(tokenizer)
         self._eos = tokenizer.vocabulary.roles.get("eos_token")
         self.marks = self._map.marks("chosen", "rejected")
         self._renderer: Renderer | str
         """Or why there is none. Pairs of plain text need none."""
         try:
             self._renderer = Renderer(tokenizer, options)
+            self._escaper = self._renderer.escaper
             self.fingerprint = self._renderer.fingerprint
             self.warnings = self._renderer.warnings
         except NoTemplate as error:
             self._renderer = str(error).rstrip(".")
+            self._escaper = Escaper.of(tokenizer)
             self.fingerprint = "no template"
             self.warnings = []
 
@@ -82,11 +85,11 @@ class PairPicker:
         if self._eos is None:
             raise BadData("a pair of plain text ends with the tokenizer's EOS, and it names none")
         eos = self._eos
-        chosen, rejected = (text_of(side).removesuffix(eos) for side in sides)
+        chosen, rejected = (_without_ending(text_of(side), eos) for side in sides)
         if not chosen.strip():
             raise Skip(EMPTY_ANSWER)
         if prompt is None:
-            start = _shared_start(chosen, rejected)
+            start = common_prefix(chosen, rejected)
             if not start or fields.name_of("input"):
                 raise BadData(
                     f"the pair has no prompt (found: {fields.found}). Name it, as in --field instruction=input"
@@ -122,7 +125,7 @@ class PairPicker:
         if is_implicit and not is_whole(rejected):  # It takes the place of the last answer.
             rejected = chosen[:-1] + rejected
         if prompt is None or (repeats(chosen, prompt) and repeats(rejected, prompt)):
-            start = min(_shared_start(chosen, rejected), len(chosen) - 1, len(rejected) - 1)
+            start = min(common_prefix(chosen, rejected), len(chosen) - 1, len(rejected) - 1)
             prompt = as_context(chosen[:start])
             chosen = chosen[start:]
             rejected = rejected[start:]
@@ -149,7 +152,6 @@ class PairPicker:
         return Pair(example([]), example(chosen), example(rejected), own_text)
 
 
-def _shared_start(one: Sequence[object], other: Sequence[object]) -> int:
-    """How many characters or messages two sides start with in common."""
-    differences = (index for index, (mine, theirs) in enumerate(zip(one, other)) if mine != theirs)
-    return next(differences, min(len(one), len(other)))
+def _without_ending(text: str, eos: str) -> str:
+    """`text` without the EOS that it ends with, and any white space after that."""
+    return text.rstrip().removesuffix(eos) if text.rstrip().endswith(eos) else text

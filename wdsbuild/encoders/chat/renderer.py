@@ -99,7 +99,7 @@ class Renderer:
         if not (is_own or self._fault):
             self._fault = advice.fault_of_markers(self._templates[0], vocabulary)
         self._tokens = [token.content for token in vocabulary.added]
-        self.escaper = escaper_for(tokenizer)
+        self.escaper = Escaper.of(tokenizer)
         self._setups: dict[tuple[bool, str], Setup] = {}
         described = [[template.text, template.variables] for template in self._templates]
         self.fingerprint = xxhash.xxh3_128_hexdigest(json.dumps(described, sort_keys=True).encode())
@@ -161,10 +161,6 @@ class Renderer:
             if name not in template.used_variables:
                 remarks.add(remark(UNUSED_FIELD, f"chat_template_kwargs.{name}"))
         return Rendering(setup, conversation, text)
-
-
-def escaper_for(tokenizer: Tokenizer) -> Escaper:
-    return Escaper([] if tokenizer.allow_special else tokenizer.vocabulary.special)
 
 
 def _check(template: ChatTemplate) -> None:
