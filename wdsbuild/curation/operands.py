@@ -8,10 +8,14 @@ from decimal import Decimal
 from typing import Any
 
 import jinja2
+import numpy as np
 
+from wdsbuild.curation.dates import as_dates
 from wdsbuild.inputs.picking import is_null
 
 _Operator = Callable[[Any, Any], Any]
+_ORDERINGS = (operator.lt, operator.le, operator.gt, operator.ge)
+_COMPARISONS = (operator.eq, operator.ne, *_ORDERINGS)
 _TRUTH = {"true": True, "false": False}
 
 
@@ -19,11 +23,17 @@ def operand(value: object) -> object:
     """A field's value for an expression."""
     if isinstance(value, str):
         return Spelled(value)
-    if is_null(value):
+    if isinstance(value, np.floating):
+        value = float(str(value))  # The decimal that it was rounded from, however narrow it is.
+    if is_null(value) or (isinstance(value, date | np.datetime64 | Decimal) and value != value):
         return Absent()
     if isinstance(value, date):
         return Spelled(value.isoformat())
-    return float(value) if isinstance(value, Decimal) else value
+    if isinstance(value, np.datetime64):
+        return Spelled(value)
+    if isinstance(value, Decimal):
+        return int(value) if value.is_finite() and value == int(value) else float(value)
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def is_absent(value: object) -> bool:
@@ -66,7 +76,7 @@ def _meaning(text: str) -> float | Absent | None:
 
 
 def _by_meaning(operate: _Operator) -> Callable[["Spelled", object], Any]:
-    """An operator that goes by what a text spells, where the other side is a number or a field that spells one."""
+    """An operator that goes by what a text spells, where the other side is a number or a date, or spells one."""
 
     def method(self: "Spelled", other: object) -> Any:
         theirs = _meaning(other) if isinstance(other, Spelled) else other
@@ -75,6 +85,12 @@ def _by_meaning(operate: _Operator) -> Callable[["Spelled", object], Any]:
             return operate(ours, theirs)
         if isinstance(other, int | float) and operate not in (operator.eq, operator.ne):
             raise TypeError("a field holds text where a number is needed")
+        if isinstance(other, str) and operate in _COMPARISONS:
+            ordering = operate in _ORDERINGS
+            if ordering and not len(self):
+                return False
+            if dates := as_dates(str(self), str(other), ordering=ordering):
+                return operate(*dates)
         return operate(str(self), str(other) if isinstance(other, str) else other)
 
     return method

@@ -1,13 +1,15 @@
 """Making Arrow rows into the records that the same data would be as JSON.
 
 pyarrow gives the text of an `arrow.json` value, and a list of pairs for a map. A struct's nulls stay, but it is
-marked as a Struct, so that they can be told from the nulls of JSON.
+marked as a Struct, so that they can be told from the nulls of JSON. A narrow float becomes the shortest decimal
+that rounds to it, so that a score of 0.7 is not 0.699999988.
 """
 
 import json
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from wdsbuild.inputs.formats.arrow_slices import is_json
@@ -28,12 +30,20 @@ def row_decoder(fields: Iterable[pa.Field]) -> Decoder | None:
 def _decoder(type_: pa.DataType) -> Decoder | None:
     if is_json(type_):
         return json.loads
+    if pa.types.is_float32(type_):
+        return lambda value: float(str(np.float32(value)))
+    if pa.types.is_float16(type_):
+        return lambda value: float(value if float(value).is_integer() else str(np.float16(value)))
+    if pa.types.is_dictionary(type_):
+        return _decoder(type_.value_type)
     if pa.types.is_struct(type_):
         of_fields = row_decoder(type_)
         return lambda struct: _marked(_apply(of_fields, struct))
     if pa.types.is_map(type_):
         of_value = _decoder(type_.item_type)
         return lambda pairs: {key: _apply(of_value, value) for key, value in pairs}
+    if type_.num_fields == 1 and pa.types.is_float32(type_.field(0).type):  # All at once: it may be an embedding.
+        return lambda items: pa.array(items, pa.float32()).cast(pa.string()).cast(pa.float64()).to_pylist()
     if type_.num_fields == 1 and (of_item := _decoder(type_.field(0).type)):  # Any kind of list.
         return lambda items: [_apply(of_item, item) for item in items]
     return None
