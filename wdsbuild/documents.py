@@ -33,6 +33,10 @@ class Rendered(Protocol):
         """What --dedup goes by."""
 
     @property
+    def own_text(self) -> Text:
+        """What --near-dedup goes by: what the record itself says, without system prompt, tools and template."""
+
+    @property
     def routed_by(self) -> str | None:
         """What routing goes by, if that is not `text`. Documents that have the same go to one split."""
 
@@ -53,6 +57,10 @@ class Several:
     routed_by = None
     remarks: frozenset[str] = frozenset()
 
+    @property
+    def own_text(self) -> Text:
+        return self.documents[-1].own_text
+
     def __len__(self) -> int:
         return len(self.text)
 
@@ -63,6 +71,10 @@ Content = Text | Rendered
 
 def text_of(content: Content) -> Text:
     return content if isinstance(content, str | LongText) else content.text
+
+
+def own_text_of(content: Content) -> Text:
+    return content if isinstance(content, str | LongText) else content.own_text
 
 
 def routing_text_of(content: Content) -> Text:

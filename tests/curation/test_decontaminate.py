@@ -14,13 +14,22 @@ from wdsbuild.errors import InputError, UsageError
 QUESTION = "Natalia sold clips to 48 of her friends in April, and then she sold half as many clips in May."
 
 
+def runs_of(field, n):
+    """`field` is a list of words, and no question."""
+    weights = [0.5 if word in ALPHABETS["Chinese"] else 1 for word in field]
+    fresh = [word not in field[:at][-2:] for at, word in enumerate(field)]
+    proper = [is_fresh and not (len(word) == 1 and word.isascii()) for word, is_fresh in zip(field, fresh)]
+    runs = []
+    for start in range(len(field)):
+        stop = next((stop for stop in range(start, len(field) + 1) if sum(weights[start:stop]) >= n), start)
+        if sum(proper[start:stop]) >= min(3, -(-n // 4)):
+            runs.append(tuple(field[start:stop]))
+    return runs or ([tuple(field)] if sum(weights) >= min(8, n) and any(proper) and sum(fresh) >= 3 else [])
+
+
 def is_contaminated(text, fields, n):
     own = words_of(text)
-    for field in map(words_of, fields):
-        length = min(len(field), n)
-        if length >= min(8, n) and set(ngrams(field, length)) & set(ngrams(own, length)):
-            return True
-    return False
+    return any(run in ngrams(own, len(run)) for field in fields for run in runs_of(words_of(field), n))
 
 
 @pytest.mark.filterwarnings("ignore:.*too short")
@@ -29,7 +38,7 @@ def is_contaminated(text, fields, n):
 )
 def test_it_equals_the_obvious_way(seed, language, n, at_a_time):
     rng = random.Random(seed)
-    fields = [random_words(rng, language, rng.randint(0, 26)) for _ in range(12)]
+    fields = [random_words(rng, language, rng.randint(0, 32)) for _ in range(12)]
     documents = []
     for _ in range(40):
         field = rng.choice(fields)
@@ -40,7 +49,7 @@ def test_it_equals_the_obvious_way(seed, language, n, at_a_time):
     documents += [typed(rng, fields[0][:5]) + ".", typed(rng, fields[0][5:]) + "."]
     fields[-1] = random_words(rng, language, 26)  # A benchmark of short fields alone is refused.
     fields = [typed(rng, field) for field in fields]
-    items = [{"question": fields[at], "choices": {"texts": fields[at + 1 : at + 3]}, "n": 1} for at in range(0, 12, 3)]
+    items = [{"passage": fields[at], "choices": {"texts": fields[at + 1 : at + 3]}, "n": 1} for at in range(0, 12, 3)]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(words, "_AT_A_TIME", at_a_time)
         kept = list(wdsbuild.Reader([{"text": text} for text in documents], decontaminate=items, ngram=n))

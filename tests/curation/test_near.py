@@ -131,7 +131,7 @@ def test_what_is_refused(tmp_path):
 def everything(tmp_path):
     """The options of a build in which each kind of curation drops something."""
     documents = ["<script>alert(1)</script> " + text for text in families(5, 6, 4)]
-    documents += [" ".join(f"<b>{n}</b>" for n in range(20)), "<i>rude</i>"]
+    documents += [" ".join(f"<b>no{n}</b>" for n in range(20)), "<i>rude</i>"]
     records = [{"text": text, "score": number} for number, text in enumerate(["<u>low</u>", *documents])]
     code = "def polite(record):\n    return None if 'rude' in record['text'] else record\npolite.cache_key = 1\n"
     (tmp_path / "mine.py").write_text(code)

@@ -1,17 +1,19 @@
 """--decontaminate: the runs of words that a benchmark has, and the search for them in documents."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import cast
+from typing import NamedTuple, cast
 
 import msgspec
 import numpy as np
 import xxhash
 
 from wdsbuild import storage
-from wdsbuild.curation.words import Words, extended
+from wdsbuild.curation.runs import SHORTEST_FIELD, is_boilerplate, longest_run, runs_in
+from wdsbuild.curation.words import Words, extended, unescaped
 from wdsbuild.documents import Parsed, Tally
 from wdsbuild.errors import InputError, listing
 from wdsbuild.inputs.files import InputFile
@@ -21,25 +23,28 @@ from wdsbuild.inputs.read import Parser
 from wdsbuild.options.fields import Reading
 from wdsbuild.rows import Array
 
-SHORTEST_FIELD = 8
-"""A field of fewer words than this, and than --ngram, is not looked for."""
 MAX_WORDS = 20_000_000
+BYTES_FOR_A_WORD = 100
+"""Of --memory, for each word of the benchmarks."""
 
+_WORDS_THAT_ALWAYS_FIT = 1_000_000
 _SLOTS_FOR_EACH_RUN = 8
+_QUESTION_KEY = re.compile("question|prompt|query|problem", re.IGNORECASE)
+_ID_KEY = re.compile(r"(?:^|[\W_])(?:u?u?id|idx|index)$", re.IGNORECASE)
 
 
 class BenchmarkCounts(msgspec.Struct, frozen=True):
     name: str
     items: int
     too_short: int
-    """The items that have no field that is long enough to look for."""
+    """The items that have nothing of their own that is long enough to look for."""
 
 
 class _Sieve:
     """Lets through all of a set of hashes, and few others. It goes by their bits from `first_bit` down."""
 
     def __init__(self, hashes: Array, first_bit: int = 63) -> None:
-        self._bits = min(max(len(hashes) * _SLOTS_FOR_EACH_RUN, 1 << 16).bit_length(), 26)
+        self._bits = min(max(len(hashes) * _SLOTS_FOR_EACH_RUN, 1 << 16).bit_length(), 25)
         self._first_bit = first_bit
         self._table = np.zeros(1 << self._bits, bool)
         self._table[self._slots(hashes)] = True
@@ -55,7 +60,7 @@ class _Sieve:
 
 @dataclass(frozen=True)
 class Benchmark:
-    """Its *runs* are the n-grams of its long fields, and its shorter fields whole. A run starts with its *head*."""
+    """Its *runs* are the words in a row that show a quote, as `runs.py` chooses them. A run starts with its *head*."""
 
     files: tuple[str, ...]
     urls: tuple[str, ...]
@@ -74,69 +79,51 @@ class Benchmark:
     run_sieve: _Sieve
 
     @classmethod
-    def read(cls, inputs: Sequence[object], ngram: int, separator: str | None) -> "Benchmark":
+    def read(
+        cls, inputs: Sequence[object], ngram: int, separator: str | None, memory: int | None = None
+    ) -> "Benchmark":
         head_length = min(ngram, SHORTEST_FIELD)
         files = list(_files_of(inputs))
         refuse_stores(files)
         name = listing((file.name for file in files), 3)
         parser = Parser(_AllStrings(), Reading(separator=separator))
         tally = Tally()
-        runs = []
-        run_items = []
         members: list[tuple[int, str]] = []
-        heads = []
-        lengths: set[int] = set()
-        word_count = 0
-        too_short = 0
+        found = _FoundRuns(ngram)
         for parsed in (parsed for file in files for parsed in _parsed(file, parser)):
             if parsed.count and not (members and members[-1][1] == parsed.file):
                 members.append((tally.read, parsed.file))
-            numbers = np.array(parsed.positions(), np.uint32) + tally.read
+            numbers = np.array(parsed.positions(), np.int32) + tally.read
             tally.add(parsed.tally())
-            items = cast(list[_Item], parsed.contents)
-            words = Words.of([field for item in items for field in item.fields])
-            word_count += len(words.hashes)
-            if word_count > MAX_WORDS:
-                raise InputError(f"The benchmark {name} has over {MAX_WORDS:,} words. Give only its test sets.")
-            sizes = np.diff(words.edges)
-            owners = np.repeat(np.arange(len(items)), [len(item.fields) for item in items])
-            too_short += len(items) - len(np.unique(owners[sizes >= head_length]))
-            for length, starts in _run_starts(words, head_length, ngram):
-                lengths.add(length)
-                runs.append(words.ngrams(length)[starts])
-                run_items.append(numbers[owners[np.searchsorted(words.edges, starts, "right") - 1]])
-                heads.append(words.ngrams(head_length)[starts])
+            for word_count in found.add(cast(list[_Item], parsed.contents), numbers):
+                _check_size(name, word_count, memory)
         if not tally.read:
             raise InputError(f"The benchmark {name} has no records. Check --decontaminate.")
-        if not runs:
+        runs, run_items, heads = found.sorted_evidence()
+        if not len(runs):
             raise InputError(
-                f"No item of the benchmark {name} has a field of {head_length} words or more, so --decontaminate would "
-                "drop nothing. To look for shorter ones, pass a lower --ngram."
+                f"No item of the benchmark {name} has a field of {head_length} words or more, other than numbers and "
+                "text that many items share, so --decontaminate would drop nothing. To look for shorter ones, pass a "
+                "lower --ngram."
             )
-
-        all_runs = np.concatenate(runs)
-        runs.clear()
-        items_in_order = np.concatenate(run_items)[np.argsort(all_runs, kind="stable")]
-        all_runs.sort()
-        all_heads = np.concatenate(heads)
-        counts = BenchmarkCounts(name, tally.read, too_short)
+        counts = BenchmarkCounts(name, tally.read, tally.read - int(np.count_nonzero(np.bincount(run_items))))
         return cls(
             files=tuple(file.name for file in files),
             urls=tuple(file.url for file in files if file.url),
             members=tuple((first, storage.hostless(member)) for first, member in members),
             counts=counts,
             warnings=(*(warning for warning in tally.warnings if "--separator" in warning), *_warnings(counts, ngram)),
-            lengths=tuple(sorted(lengths)),
+            lengths=tuple(sorted(found.lengths)),
             head_length=head_length,
-            runs=all_runs,
-            run_items=items_in_order,
-            head_sieves=(_Sieve(all_heads), _Sieve(all_heads, first_bit=37)),
-            run_sieve=_Sieve(all_runs, first_bit=50),
+            runs=runs,
+            run_items=run_items,
+            head_sieves=(_Sieve(heads), _Sieve(heads, first_bit=37)),
+            run_sieve=_Sieve(runs, first_bit=50),
         )
 
     @cached_property
     def fingerprint(self) -> str:
-        return xxhash.xxh3_64_hexdigest(self.runs.tobytes())
+        return xxhash.xxh3_64_hexdigest(self.runs.data)
 
     def first_matches(self, words: Words) -> dict[int, str]:
         """For each text that holds a run, the place of the item that has the first such run."""
@@ -163,6 +150,62 @@ class Benchmark:
         return f"{name}, item {item - first}"
 
 
+class _FoundRuns:
+    """The runs of the items that have been read."""
+
+    def __init__(self, ngram: int) -> None:
+        self.lengths: set[int] = set()
+        self._ngram = ngram
+        self._word_count = 0
+        self._seen: set[int] = set()
+        self._lots: list[tuple[Array, ...]] = []
+
+    def add(self, items: Sequence["_Item"], numbers: Array) -> Iterator[int]:
+        """Add items with these numbers. Before each lot of them, gives the count of all words so far."""
+        fields = [field for item in items for field in item.fields]
+        owners = np.repeat(np.arange(len(items)), [len(item.fields) for item in items])
+        is_question = np.array([field.is_question for field in fields], bool)
+        is_repeat = np.zeros(len(items), bool)
+        for index, item in enumerate(items):
+            identity = xxhash.xxh3_64_intdigest(item.text.encode())
+            is_repeat[index] = identity in self._seen
+            self._seen.add(identity)
+        for first, words in Words.in_lots([field.text for field in fields], longest_run(self._ngram)):
+            self._word_count += len(words.hashes)
+            yield self._word_count
+            texts, starts, lengths = runs_in(words, is_question[first : first + len(words)], self._ngram)
+            runs = np.empty(len(starts), np.uint64)
+            for length in np.unique(lengths).tolist():
+                self.lengths.add(length)
+                runs[lengths == length] = words.ngrams(length)[starts[lengths == length]]
+            heads = words.ngrams(min(self._ngram, SHORTEST_FIELD))[starts]
+            own = owners[first + texts]
+            self._lots.append((runs, heads, numbers[own], is_repeat[own], np.diff(texts, prepend=-1) > 0))
+
+    def sorted_evidence(self) -> tuple[Array, Array, Array]:
+        """The runs that are no boilerplate, sorted; the item of each; and their heads."""
+        if not self.lengths:
+            return np.zeros(0), np.zeros(0), np.zeros(0)
+        runs, heads, items, is_repeat, is_field_start = map(np.concatenate, zip(*self._lots))
+        self._lots.clear()
+        self._seen.clear()
+        order = np.argsort(runs, kind="stable").astype(np.int32)
+        is_kept = ~is_boilerplate(runs, order, np.where(is_repeat, -1, items), is_field_start, self._ngram)
+        order = order[is_kept[order]]
+        runs = runs[order]
+        return runs, items[order], heads[is_kept]
+
+
+def _check_size(name: str, words: int, memory: int | None) -> None:
+    if words > MAX_WORDS:
+        raise InputError(f"The benchmark {name} has over {MAX_WORDS:,} words. Give only its test sets.")
+    if memory and words > (most := max(memory // BYTES_FOR_A_WORD, _WORDS_THAT_ALWAYS_FIT)):
+        raise InputError(
+            f"The benchmark {name} has over {most:,} words, which is all that fit in --memory. Give only its test "
+            f"sets, or raise --memory by {BYTES_FOR_A_WORD}MB for each further million words."
+        )
+
+
 def _files_of(inputs: Sequence[object]) -> Iterator[InputFile]:
     if all(isinstance(one, tuple) and one for one in inputs):
         for group in inputs:
@@ -180,35 +223,42 @@ def _parsed(file: InputFile, parser: Parser) -> Iterator[Parsed]:
         raise InputError(f"The benchmark {file.name} has no records, or has been read already. Pass a list or a file.")
 
 
-def _run_starts(words: Words, shortest: int, ngram: int) -> Iterator[tuple[int, Array]]:
-    """For each length that runs have, the words at which they start."""
-    sizes = np.diff(words.edges)
-    for length in np.unique(sizes[(shortest <= sizes) & (sizes < ngram)]).tolist():
-        yield length, words.edges[:-1][sizes == length]
-    if (sizes >= ngram).any():
-        yield ngram, np.delete(np.arange(len(words.hashes)), words.overhanging(ngram))
-
-
 def _warnings(counts: BenchmarkCounts, ngram: int) -> Iterator[str]:
     if counts.too_short:
         yield (
             f"{counts.too_short:,} of the {counts.items:,} items of the benchmark {counts.name} are too short to look "
-            f"for: they have no field of {min(ngram, SHORTEST_FIELD)} words or more."
+            f"for: they have no field of {min(ngram, SHORTEST_FIELD)} words or more, other than numbers and text "
+            "that many items share."
         )
+
+
+class _Field(NamedTuple):
+    text: str
+    key: str
+
+    @property
+    def is_question(self) -> bool:
+        """By its key or its question mark. So is an item that is nothing but a text."""
+        return not self.key or bool(_QUESTION_KEY.search(self.key)) or self.text.rstrip().endswith(("?", "\uff1f"))
 
 
 @dataclass(frozen=True)
 class _Item:
-    fields: list[str]
+    fields: list[_Field]
     routed_by = None
     remarks: frozenset[str] = frozenset()
 
     @property
     def text(self) -> str:
-        return "\n".join(self.fields)
+        """Without its ids, so that an item that is given twice has the same."""
+        return "\n".join(field.text for field in self.fields if not _ID_KEY.search(field.key))
+
+    @property
+    def own_text(self) -> str:
+        return self.text
 
     def __len__(self) -> int:
-        return len(self.text)
+        return sum(len(field.text) for field in self.fields)
 
 
 class _AllStrings:
@@ -219,15 +269,19 @@ class _AllStrings:
     advice = ""
 
     def __call__(self, record: object, /) -> _Item:
-        return _Item(list(_strings(record)))
+        return _Item(list(_fields(record, "")))
 
 
-def _strings(value: object) -> Iterator[str]:
-    """At any depth. Keys count, since some benchmarks keep their choices there."""
+def _fields(value: object, key: str) -> Iterator[_Field]:
+    """The texts at any depth. Keys count, since some benchmarks keep their choices there."""
     if isinstance(value, str):
-        yield value
+        yield _Field(value, key)
+        if value.startswith(("{", "[")):
+            yield from (_Field(text, key) for text in unescaped(value))
     elif isinstance(value, Mapping):
-        yield from _strings([*value, *value.values()])
+        yield from _fields(list(value), "keys")
+        for name, inner in value.items():
+            yield from _fields(inner, str(name))
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from _strings(item)
+            yield from _fields(item, key or "items")

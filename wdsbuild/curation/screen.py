@@ -1,14 +1,17 @@
 """The one pass over the documents' words, which looks for a benchmark and makes signatures."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-
-import numpy as np
+from itertools import islice
 
 from wdsbuild.curation.benchmark import Benchmark
-from wdsbuild.curation.signatures import BINS, SIGNATURE, signatures_of
-from wdsbuild.curation.words import Words
-from wdsbuild.documents import CONTAMINATED, Parsed, text_of
+from wdsbuild.curation.signatures import NGRAM, SIGNATURE, Signer
+from wdsbuild.curation.words import Words, unescaped
+from wdsbuild.documents import CONTAMINATED, Parsed, own_text_of, text_of
 from wdsbuild.fingerprints import digest
+from wdsbuild.long_text import Text
+
+_EXCERPTS_AT_A_TIME = 64
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,31 @@ class WordScreen:
 
     def __call__(self, parsed: Parsed, /) -> Parsed:
         texts = list(map(text_of, parsed.contents))
-        if self.signs:
-            parsed.columns[SIGNATURE] = np.empty((len(texts), BINS), np.uint16)
+        own_texts = list(map(own_text_of, parsed.contents)) if self.signs else []
+        signer = Signer(len(own_texts))
+        is_one_pass = self.benchmark is not None and own_texts == texts
+        if not is_one_pass:
+            for first, words in Words.in_lots(own_texts, NGRAM):
+                signer.add(first, words)
         matches: dict[int, str] = {}
-        for first, words in Words.in_lots(texts):
-            if self.signs:
-                parsed.columns[SIGNATURE][first : first + len(words)] = signatures_of(words)
-            if self.benchmark:
-                matches |= {first + text: item for text, item in self.benchmark.first_matches(words).items()}
+        if benchmark := self.benchmark:
+            for first, words in Words.in_lots(texts, max(NGRAM, *benchmark.lengths)):
+                if is_one_pass:
+                    signer.add(first, words)
+                for text, item in benchmark.first_matches(words).items():
+                    matches.setdefault(first + text, item)
+            for text, item in _escaped_matches(benchmark, texts):
+                matches.setdefault(text, item)
+        if self.signs:
+            parsed.columns[SIGNATURE] = signer.signatures
         return parsed.skipping(list(matches), CONTAMINATED, list(matches.values()))
+
+
+def _escaped_matches(benchmark: Benchmark, texts: Sequence[Text]) -> Iterator[tuple[int, str]]:
+    """The texts that quote the benchmark within a string of JSON, each with the item's place."""
+    escaped = (index for index, text in enumerate(texts) if not isinstance(text, str) or "\\" in text)
+    excerpts = ((index, excerpt) for index in escaped for excerpt in unescaped(texts[index]))
+    while some := list(islice(excerpts, _EXCERPTS_AT_A_TIME)):
+        for first, words in Words.in_lots([excerpt for _, excerpt in some], max(benchmark.lengths)):
+            for number, item in benchmark.first_matches(words).items():
+                yield some[first + number][0], item

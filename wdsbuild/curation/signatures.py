@@ -21,16 +21,39 @@ _NO_HASH = np.uint32(2**32 - 1)
 _LEAST_CANDIDATE_CHANCE = 0.85
 
 
+class Signer:
+    """Makes the signatures of `count` texts, from the lots of their words."""
+
+    def __init__(self, count: int) -> None:
+        self.signatures = np.empty((count, BINS), np.uint16)
+        self._last_text = -1
+        self._last_minima = np.zeros(0, np.uint32)
+
+    def add(self, first: int, words: Words) -> None:
+        least = _minima(words.with_operators())
+        if first == self._last_text:  # A long text goes on.
+            least[0] = np.minimum(least[0], self._last_minima)
+        self._last_text = first
+        self._last_minima = least[0]
+        # The low bits are kept, since the high bits of a minimum are mostly zero.
+        self.signatures[first : first + len(words)] = np.where(least == _NO_HASH, EMPTY, least % 0xFFFF + 1)
+
+
 def signatures_of(words: Words) -> Array:
     """A row of BINS uint16 for each text."""
+    signer = Signer(len(words))
+    signer.add(0, words)
+    return signer.signatures
+
+
+def _minima(words: Words) -> Array:
     grams = words.ngrams(NGRAM)
     bins = np.repeat(np.arange(len(words)) * BINS, np.diff(words.edges)) + (grams >> _BIN_SHIFT).view(np.int64)
     values = (grams >> np.uint64(25)).astype(np.uint32)
     values[words.overhanging(NGRAM)] = _NO_HASH
     least = np.full(len(words) * BINS, _NO_HASH)
     np.minimum.at(least, bins, values)
-    # The low bits are kept, since the high bits of a minimum are mostly zero.
-    return np.where(least == _NO_HASH, EMPTY, least % 0xFFFF + 1).astype(np.uint16).reshape(-1, BINS)
+    return least.reshape(-1, BINS)
 
 
 def similarities(some: Array, others: Array) -> Array:

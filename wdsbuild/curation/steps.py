@@ -14,9 +14,13 @@ from wdsbuild.options.fields import Reading
 
 
 class Curator:
-    """Makes the parsers of one call. A function or benchmark that several sources name is loaded once."""
+    """Makes the parsers of one call. A function or benchmark that several sources name is loaded once.
 
-    def __init__(self) -> None:
+    `memory` is --memory, if the call has that option.
+    """
+
+    def __init__(self, memory: int | None = None) -> None:
+        self._memory = memory
         self._functions: dict[Hashable, UsersFunction] = {}
         self._benchmarks: dict[Hashable, Benchmark] = {}
 
@@ -43,7 +47,9 @@ class Curator:
             return None
         key = (reading.ngram, reading.separator, _key(reading.decontaminate))
         if key not in self._benchmarks:
-            self._benchmarks[key] = Benchmark.read(reading.decontaminate, reading.ngram, reading.separator)
+            self._benchmarks[key] = Benchmark.read(
+                reading.decontaminate, reading.ngram, reading.separator, self._memory
+            )
         return self._benchmarks[key]
 
     def fingerprints(self, reading: Reading) -> dict[str, str]:

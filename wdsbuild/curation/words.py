@@ -4,12 +4,16 @@ A word is a run of letters, marks and digits, after NFC and case folding. In a s
 character is a word. Everything else only separates words.
 """
 
+import json
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
+from wdsbuild.curation import arithmetic
 from wdsbuild.long_text import Text
 from wdsbuild.rows import Array, mix64, offsets_of
 
@@ -22,12 +26,19 @@ _UNSPACED_SCRIPTS = (
 _UNKNOWN, _GAP, _LETTER, _WORD = range(4)
 _KINDS = np.zeros(0x110000, np.uint8)
 """What each code point is. It is filled in as they are met, since all of them would take a second."""
+_STAND_INS = np.zeros(0x110000, np.uint32)
+"""Each code point itself, except for the gaps outside ASCII. It is filled in with _KINDS."""
 
-_FOLD_ASCII = bytes(code if code >= 128 or chr(code).isalnum() else 0 for code in range(256)).lower()
+_BETWEEN_TEXTS = b"\xff"
+_FOLD_ASCII = bytes(code if 128 <= code < 255 or bytes([code]).isalnum() else 0 for code in range(256)).lower()
 _BYTE_MASKS = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _AT_A_TIME = 1 << 17
 """So many characters are worked on at once, so that their arrays stay in the processor's cache."""
+_ESCAPES = re.compile(r'(?:\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt]))+')
+_ESCAPE_LEVELS = 3
+"""How deep JSON may lie within the strings of JSON."""
+_ESCAPED_OVERLAP = 4096
 
 
 @dataclass(frozen=True)
@@ -42,31 +53,88 @@ class Words:
     hashes: Array
     edges: Array
     """Where each text's words start, and then the end."""
+    spellings: Array
+    """The first eight bytes of each word."""
+    operators: tuple[Array, Array]
+    """The operands that another closely follows in their text, and the bytes between the two."""
 
     @classmethod
-    def of(cls, texts: Sequence[Text]) -> "Words":
-        if any(len(text) > 4 * _AT_A_TIME for text in texts):
-            by_text = [np.concatenate([cls.of([some]).hashes for some in _excerpts(text)]) for text in texts]
-            return cls(np.concatenate(by_text), offsets_of([len(hashes) for hashes in by_text]))
-        spelled = [_spelled(str(text)) for text in texts]
-        data = b"\0".join([b"", *spelled, bytes(8)]).translate(_FOLD_ASCII)
+    def of(cls, texts: Sequence[str]) -> "Words":
+        spelled = list(map(_spelled, texts))
+        unfolded = _BETWEEN_TEXTS.join([b"", *spelled, bytes(8)])
+        data = unfolded.translate(_FOLD_ASCII)
         is_inside = np.frombuffer(data, np.uint8) != 0
         changes = np.flatnonzero(is_inside[1:] != is_inside[:-1]) + 1
         starts = changes[::2].copy()
+        stops = changes[1::2]
         edges = np.searchsorted(starts, offsets_of([len(text) + 1 for text in spelled]))
-        return cls(_hashes(data, starts, changes[1::2] - starts), edges)
+        lengths = stops - starts
+        spellings = _bytes_at(data, starts, lengths)
+
+        is_operand = _is_number(spellings) | (lengths == 1)
+        lefts = np.flatnonzero(is_operand[:-1] & is_operand[1:])
+        widths = starts[lefts + 1] - stops[lefts]
+        is_close = widths <= 8
+        lefts = lefts[is_close]
+        gaps = _bytes_at(unfolded, stops[lefts], widths[is_close])
+        return cls(_hashes(data, starts, lengths, spellings), edges, spellings, (lefts, gaps))
 
     @classmethod
-    def in_lots(cls, texts: Sequence[Text]) -> Iterator[tuple[int, "Words"]]:
-        """The words of a few texts at a time, each with the index of its first text."""
+    def in_lots(cls, texts: Sequence[Text], overlap: int) -> Iterator[tuple[int, "Words"]]:
+        """The words of a few texts at a time, each with the index of its first text.
+
+        A long text is several lots. Each starts with the last `overlap` words of the one before.
+        """
         first = 0
         characters = 0
-        for index, text in enumerate(texts, 1):
-            characters += len(text) + 1
-            if characters >= _AT_A_TIME or index == len(texts):
-                yield first, cls.of(texts[first:index])
+        for index, text in enumerate(texts):
+            is_long = len(text) > 4 * _AT_A_TIME
+            if first < index and (is_long or characters >= _AT_A_TIME):
+                yield first, cls.of(list(map(str, texts[first:index])))
                 first = index
                 characters = 0
+            if is_long:
+                words = cls.of([""])
+                for excerpt in _excerpts(text):
+                    words = cls.of([excerpt]).after(words, overlap)
+                    yield index, words
+                first = index + 1
+            else:
+                characters += len(text) + 1
+        if first < len(texts):
+            yield first, cls.of(list(map(str, texts[first:])))
+
+    def after(self, earlier: "Words", overlap: int) -> "Words":
+        """The words of one text, with the last few of `earlier` before them."""
+        carried = slice(max(len(earlier.hashes) - overlap, 0), None)
+        hashes = np.append(earlier.hashes[carried], self.hashes)
+        lefts, gaps = self.operators
+        operators = (lefts + len(hashes) - len(self.hashes), gaps)
+        return Words(
+            hashes, offsets_of([len(hashes)]), np.append(earlier.spellings[carried], self.spellings), operators
+        )
+
+    def with_operators(self) -> "Words":
+        """The same, but sums that differ in their operators have different words."""
+        lefts, gaps = self.operators
+        if not len(lefts):
+            return self
+        are_numbers = _is_number(self.spellings[lefts]) & _is_number(self.spellings[lefts + 1])
+        return replace(self, hashes=arithmetic.with_operators(self.hashes, self.edges, lefts, gaps, are_numbers))
+
+    @property
+    def first_bytes(self) -> Array:
+        return self.spellings.astype(np.uint8)
+
+    def is_operand(self) -> Array:
+        """For each word, whether it starts with a digit or is a single Latin letter."""
+        return np.asarray(_is_number(self.spellings) | (self.spellings < 128))
+
+    def is_unspaced(self) -> Array:
+        """For each word, whether it is a character of a script without spaces."""
+        distinct, inverse = np.unique(np.where(self.first_bytes >= 0xE0, self.spellings, 0), return_inverse=True)
+        firsts = [ord(one.to_bytes(8, "little").decode(errors="replace")[0]) for one in distinct.tolist()]
+        return np.asarray((_KINDS[firsts] == _WORD)[inverse])
 
     def __len__(self) -> int:
         return len(self.edges) - 1
@@ -96,8 +164,31 @@ def extended(grams: Array, next_words: Array) -> Array:
     return grams * _ODD + next_words
 
 
-def _folded(text: str) -> str:
-    return _spelled(text).translate(_FOLD_ASCII).decode()
+def unescaped(text: Text) -> Iterator[str]:
+    r"""The lines of a text that have JSON's escapes, with those undone: once, then twice, and so on.
+
+    >>> list(unescaped('plain\n{"a": "caf\\u00e9\\nau lait"}'))
+    ['{"a": "café\nau lait"}']
+    """
+    for start in range(0, len(text), 2 * _AT_A_TIME):
+        excerpt = text[start : start + 2 * _AT_A_TIME + _ESCAPED_OVERLAP]
+        for _ in range(_ESCAPE_LEVELS):
+            if "\\" not in excerpt:
+                break
+            lines = "\n".join(line for line in excerpt.split("\n") if "\\" in line)
+            excerpt, count = _ESCAPES.subn(lambda escapes: _meaning_of(escapes[0]), lines)
+            if not count:
+                break
+            yield excerpt
+
+
+@lru_cache(256)
+def _meaning_of(escapes: str) -> str:
+    return str(json.loads(f'"{escapes}"').encode(errors="replace"), "utf-8")
+
+
+def _is_number(spellings: Array) -> Array:
+    return spellings.astype(np.uint8) <= ord("9")
 
 
 def _excerpts(text: Text) -> Iterator[str]:
@@ -112,16 +203,19 @@ def _excerpts(text: Text) -> Iterator[str]:
 
 
 def _spelled(text: str) -> bytes:
-    """UTF-8 in which only ASCII is left to fold. A zero stands for any other gap, and round each one-character word."""
+    """UTF-8 in which only ASCII is left to fold. Other gaps become ASCII, and zeros stand round one-character words."""
     if text.isascii():
         return text.encode()
     points = np.frombuffer(unicodedata.normalize("NFC", text).casefold().encode("utf-32-le"), np.uint32)
     kinds = _KINDS.take(points)
     if not kinds.all():
         for point in np.unique(points[kinds == _UNKNOWN]).tolist():
-            _KINDS[point] = _kind_of(chr(point))
+            kind = _kind_of(chr(point))
+            is_itself = kind != _GAP or point < 128
+            _STAND_INS[point] = point if is_itself else ord(arithmetic.IN_ASCII.get(chr(point), "\0"))
+            _KINDS[point] = kind
         kinds = _KINDS.take(points)
-    points = points * (kinds != _GAP)
+    points = _STAND_INS.take(points)
     is_word = kinds == _WORD
     if is_word.any():
         follows_gap = is_word.copy()
@@ -136,16 +230,22 @@ def _kind_of(character: str) -> int:
     return _WORD if unicodedata.name(character, "").startswith(_UNSPACED_SCRIPTS) else _LETTER
 
 
-def _hashes(data: bytes, starts: Array, lengths: Array) -> Array:
-    """A hash of each of these ranges of `data`, which has eight spare bytes at its end."""
+def _bytes_at(data: bytes, starts: Array, lengths: Array) -> Array:
+    """Up to eight bytes of each of these ranges of `data`, which has eight spare bytes at its end."""
     eight_bytes_at = np.ndarray(len(data) - 7, "<u8", data, strides=1)
-    hashes = eight_bytes_at[starts] & _BYTE_MASKS.take(np.minimum(lengths, 8))
+    return np.asarray(eight_bytes_at[starts] & _BYTE_MASKS.take(np.minimum(lengths, 8)))
+
+
+def _hashes(data: bytes, starts: Array, lengths: Array, spellings: Array) -> Array:
+    """A hash of each of these ranges of `data`. `spellings` has their first eight bytes."""
+    hashes = mix64(spellings)
     long = np.flatnonzero(lengths > 8)
     if len(long):
         further = (lengths[long] - 1) // 8
         firsts = offsets_of(further)
         offsets = 8 * (np.arange(firsts[-1]) - np.repeat(firsts[:-1] - 1, further))
         left = np.repeat(lengths[long], further) - offsets
-        values = eight_bytes_at[np.repeat(starts[long], further) + offsets] & _BYTE_MASKS.take(np.minimum(left, 8))
-        hashes[long] += np.add.reduceat(mix64(values + offsets.astype(np.uint64) * _ODD), firsts[:-1])
-    return mix64(hashes)
+        values = _bytes_at(data, np.repeat(starts[long], further) + offsets, left)
+        rest = np.add.reduceat(mix64(values + offsets.astype(np.uint64) * _ODD), firsts[:-1])
+        hashes[long] = mix64(spellings[long] + rest)
+    return hashes

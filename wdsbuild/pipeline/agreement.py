@@ -126,6 +126,13 @@ def check_curation(store: OpenStore, fingerprints: Mapping[str, str], near_dedup
             f"--near-dedup compares signatures, and the store {store.name} has none. Make it again with "
             "`wdsbuild tokenize --near-dedup --overwrite`, or pass --dedup, which finds exact copies without them."
         )
+    has_examples = _option_of(store, "chat") or _option_of(store, "template")
+    if near_dedup and has_examples and store.manifest.store_version == 1:
+        raise UsageError(
+            f"--near-dedup compares what each example itself says, but the signatures of the store {store.name} take "
+            "in the template, system prompt and tools. Make it again with `wdsbuild tokenize --near-dedup "
+            "--overwrite`, or pass --dedup, which finds exact copies without them."
+        )
 
 
 def check_encoder(store: OpenStore, recipe: Recipe, tokenizer: Tokenizer, encoder: Encoder) -> None:

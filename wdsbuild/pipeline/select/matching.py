@@ -16,13 +16,13 @@ from wdsbuild.execution.exchange import Buckets, Keyed, exchange, key_of_hash
 from wdsbuild.execution.runner import Runner
 from wdsbuild.pipeline.select import near
 from wdsbuild.pipeline.select.selection import Selection
-from wdsbuild.pipeline.select.spans import Span
+from wdsbuild.pipeline.select.spans import KEPT, Span
 from wdsbuild.rows import Array, Rows, even_cuts, offsets_of
 from wdsbuild.tokens.columns import HASH
 
 _ENTRY_BYTES = 64
 """The memory that one hash or band takes in a task, sorting included."""
-_SIGNATURES_AT_A_TIME = 1 << 15
+_SIGNATURES_AT_A_TIME = 1 << 13
 _MATCH = {"reference": "i8"}
 
 
@@ -60,7 +60,7 @@ class Search:
         """The matches, by span. A document matches if its value in any of `columns` does."""
         producers = [partial(_own_hashes, span, self._split_index, columns) for span in self.selection.spans]
         producers += [partial(_reference_hashes, reference, number) for number, reference in enumerate(references)]
-        count = self._bucket_count(sum(reference.most for reference in references))
+        count = len(self.selection.spans) + self._buckets_for(sum(reference.most for reference in references))
         by_hash = self._exchange(f"hash-{count}", producers, even_cuts(count), {"entry": "i8"})
         producers = [partial(_equal_hashes, by_hash.reader(bucket)) for bucket in range(count)]
         return self._exchange(f"same-{count}", producers, self.selection.span_cuts, _MATCH)
@@ -68,24 +68,25 @@ class Search:
     def near_copies(self, references: Sequence[SignedReference], thresholds: Mapping[int, float]) -> Buckets:
         """The matches, by span. `thresholds` has the least similarity for each source that is searched."""
         bands = band_count(min(thresholds.values()))
-        spans = {number: span for number, span in enumerate(self.selection.spans) if span.source in thresholds}
-        cuts = self.selection.span_cuts
+        size = near.slice_size(self.runner.task_bytes, bands)
+        every_slice = near.slices_of(self.selection.spans, size)
+        slices = {number: one for number, one in enumerate(every_slice) if one.span.source in thresholds}
         reference_cuts = offsets_of([reference.most for reference in references])
         firsts = reference_cuts.tolist()
 
-        producers = [partial(_own_bands, span, self._split_index, bands) for span in spans.values()]
+        producers = [partial(_own_bands, one, self._split_index, bands) for one in slices.values()]
         producers += [partial(_reference_bands, one, first, bands) for one, first in zip(references, firsts)]
-        count = self._bucket_count(firsts[-1] * bands)
-        by_band = self._exchange(f"band-{count}", producers, even_cuts(count), {"owner": "i8"})
+        count = len(every_slice) + self._buckets_for(firsts[-1] * bands)
+        by_band = self._exchange(f"band-{count}-{size}", producers, even_cuts(count), {"owner": "i8"})
         producers = [partial(_pairs, by_band.reader(bucket)) for bucket in range(count)]
-        pairs = self._exchange(f"pair-{count}", producers, cuts, {"earlier": "i8"})
-        producers = [partial(_chosen, span, pairs.reader(number)) for number, span in spans.items()]
-        chosen = self._exchange(f"choose-{count}", producers, reference_cuts, {"later": "i8"})
+        pairs = self._exchange(f"pair-{count}-{size}", producers, near.cuts_of(every_slice), {"earlier": "i8"})
+        producers = [partial(_chosen, one, pairs.reader(number)) for number, one in slices.items()]
+        chosen = self._exchange(f"choose-{count}-{size}", producers, reference_cuts, {"later": "i8"})
         producers = [
             partial(_similar, reference, number, firsts[number], thresholds, chosen.reader(number))
             for number, reference in enumerate(references)
         ]
-        return self._exchange(f"near-{count}", producers, cuts, _MATCH)
+        return self._exchange(f"near-{count}-{size}", producers, self.selection.span_cuts, _MATCH)
 
     def finders(self, matches: Sequence[Buckets]) -> list[MatchFinder]:
         """For each span, a finder of what any of these searches has found."""
@@ -98,8 +99,8 @@ class Search:
     def _split_index(self) -> int | None:
         return None if self.split is None else self.selection.splits.index(self.split)
 
-    def _bucket_count(self, reference_entries: int) -> int:
-        return len(self.selection.spans) + reference_entries * _ENTRY_BYTES // self.runner.task_bytes
+    def _buckets_for(self, reference_entries: int) -> int:
+        return reference_entries * _ENTRY_BYTES // self.runner.task_bytes
 
     def _exchange(
         self, step: str, producers: Sequence[Callable[[], Iterator[Keyed]]], cuts: Array, dtypes: dict[str, str]
@@ -162,9 +163,11 @@ def _band_entries(signatures: Array, rows: Array, owners: Array, bands: int) -> 
         yield keys, Rows.of_matrices({"owner": np.repeat(owners[some][is_signed], bands)[:, None]})
 
 
-def _own_bands(span: Span, split: int | None, bands: int) -> Iterator[Keyed]:
-    documents = span.verdicts().kept(split)
-    return _band_entries(near.signatures_in(span), documents, documents + span.first_document, bands)
+def _own_bands(own: near.Slice, split: int | None, bands: int) -> Iterator[Keyed]:
+    verdicts = own.verdicts()
+    is_kept = verdicts["reason"] == KEPT
+    documents = np.flatnonzero(is_kept if split is None else is_kept & (verdicts["split"] == split))
+    return _band_entries(own.signatures(), documents, documents + own.first_document, bands)
 
 
 def _reference_bands(reference: SignedReference, first: int, bands: int) -> Iterator[Keyed]:
@@ -188,9 +191,9 @@ def _pairs(read_bucket: Callable[[], Keyed]) -> Iterator[Keyed]:
         yield owners[is_own][has_one], Rows.of_matrices({"earlier": known[starts[has_one] + place, None]})
 
 
-def _chosen(span: Span, read_bucket: Callable[[], Keyed]) -> Iterator[Keyed]:
+def _chosen(own: near.Slice, read_bucket: Callable[[], Keyed]) -> Iterator[Keyed]:
     documents, rows = read_bucket()
-    return near.comparisons(span, documents, rows.columns["earlier"])
+    return near.comparisons(own, documents, rows.columns["earlier"])
 
 
 def _similar(

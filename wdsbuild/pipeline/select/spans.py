@@ -130,10 +130,16 @@ class Span:
         by_section = self.store.map_sections(lambda section: section.documents(*names))
         return [np.concatenate(column) for column in zip(*by_section)]
 
+    def verdict_table(self, start: int, stop: int) -> Array:
+        """The VERDICT of each of its documents from `start` up to `stop`."""
+        file = self.file
+        assert file is not None
+        return file.work.array(file.name, (file.first_document + start) * VERDICT.itemsize, VERDICT, stop - start)
+
     def verdicts(self) -> Verdicts:
         file = self.file
         assert file is not None
-        table = file.work.array(file.name, file.first_document * VERDICT.itemsize, VERDICT, self.documents).copy()
+        table = self.verdict_table(0, self.documents).copy()
         first, *_, last = file.cause_offsets.tolist()
         lines = msgspec.json.Decoder(dict[int, Cause]).decode_lines(file.work.read(file.name, first, last - first))
         causes = {number - file.first_document: cause for line in lines for number, cause in line.items()}
