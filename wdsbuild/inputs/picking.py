@@ -93,6 +93,10 @@ class WholeRecord:
     routed_by = None
     remarks: frozenset[str] = frozenset()
 
+    @property
+    def own_text(self) -> str:
+        return self.text
+
     def __len__(self) -> int:
         return len(self.text)
 

@@ -183,7 +183,7 @@ def prepare(call: Call, progress: Progress) -> Corpus:
     for note in call.notes:
         progress.say(note)
 
-    curator = Curator()
+    curator = Curator(call.settings.runtime.memory)
     for given in call.settings.sources:
         with naming(given.table):
             curator.functions(given.reading)

@@ -130,8 +130,8 @@ class SectionWriter:
         for name, dtype in self._dtypes.items():
             if name != IDS:
                 start = self._file.size
-                if self._held[name]:
-                    self._file.write(join(self._held[name]).astype(dtype, copy=False))
+                for values in self._held[name]:
+                    self._file.write(values.astype(dtype, copy=False))
                 columns[name] = Column(dtype, start, self._file.size)
         start = self._file.write(msgspec.json.encode(self._records))
         columns[_RECORDS] = Column("json", start, self._file.size)

@@ -7,9 +7,11 @@ from dataclasses import dataclass, fields
 from itertools import pairwise
 
 import numpy as np
+import xxhash
 
 from wdsbuild import storage
 from wdsbuild.containers.layout import RAW
+from wdsbuild.curation.signatures import BINS
 from wdsbuild.dataset.output import Destination
 from wdsbuild.dataset.provenance.index import DOCUMENTS, HASHES, PIECES, SIGNATURES, Checksum, Volume
 from wdsbuild.dataset.provenance.tables import Texts, write_table
@@ -19,13 +21,14 @@ from wdsbuild.pipeline.plan import SplitPlan
 from wdsbuild.pipeline.provenance.funnel import Fates, fates_of
 from wdsbuild.pipeline.samples import TYPICAL_WIDTH
 from wdsbuild.pipeline.samples.packed import Packed
-from wdsbuild.pipeline.select.near import signatures_in
+from wdsbuild.pipeline.select.near import slices_of
 from wdsbuild.pipeline.select.selection import Selection
 from wdsbuild.pipeline.select.spans import KEPT, Span, Verdicts
 from wdsbuild.rows import Array, offsets_of
 from wdsbuild.tokens.columns import HASH, Records
 from wdsbuild.tokens.store import TokenStore
 
+_SIGNATURES_AT_A_TIME = 1 << 15
 VOLUME_ROWS = 1 << 18
 """About how many records and samples make a volume."""
 _ROW_BYTES = 128
@@ -183,9 +186,15 @@ class WriteVolume:
         return self._write_array(HASHES, hashes[is_used])
 
     def _write_signatures(self, is_used: Array) -> Checksum:
-        used_by_span = np.split(is_used, offsets_of([span.documents for span in self.spans])[1:-1])
-        signatures = [signatures_in(span)[used] for span, used in zip(self.spans, used_by_span)]
-        return self._write_array(SIGNATURES, np.concatenate(signatures))
+        size = int(is_used.sum()) * BINS * 2
+        checksum = xxhash.xxh3_64()
+        with storage.create(self._url(SIGNATURES)) as sink:
+            for some in slices_of(self.spans, _SIGNATURES_AT_A_TIME):
+                used, is_used = np.split(is_used, [some.stop - some.start])
+                data = some.signatures()[used].tobytes()
+                sink.write(data)
+                checksum.update(data)
+        return Checksum(size, checksum.hexdigest())
 
     def _write_array(self, name: str, array: Array) -> Checksum:
         data = array.reshape(-1).view(np.uint8).data
