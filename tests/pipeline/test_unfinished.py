@@ -22,7 +22,7 @@ def load(tmp_path_factory):
 @pytest.mark.parametrize(("format", "ending"), [("parquet", "parquet"), ("arrow", "arrow"), ("npy", "tar.gz")])
 def test_load_dataset_refuses_an_unfinished_folder(corpus, out, monkeypatch, load, format, ending, users_card):
     if users_card:
-        storage.write(f"{out}/README.md", b'---\nconfigs:\n- config_name: default\n  data_files: "train-0*"\n---\n')
+        storage.write(f"{out}/README.md", b'---\nconfigs:\n- config_name: default\n  data_files: "**/train-0*"\n---\n')
     with monkeypatch.context() as patch, pytest.raises(wdsbuild.Error, match="No space"):
         fail_to_create(patch, f"train-000002.{ending}")
         build(corpus, out, format=format, shards=4)
