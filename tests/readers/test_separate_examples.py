@@ -5,10 +5,11 @@ import pytest
 from tests import reference
 from tests.corpora import build
 from tests.readers.models import EXAMPLES, loss_one_by_one, tiny_alibi_model
-from tests.readers.test_huggingface import first_losses
 from wdsbuild.dataset.opened import OpenDataset
 
+pytest.importorskip("trl")
 torch = pytest.importorskip("torch")
+first_losses = pytest.importorskip("tests.readers.test_huggingface").first_losses
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
 RECIPE = {"template": "{q}:", "completion": "{a}", "seq_len": 48, "validation_frac": 0}
