@@ -16,8 +16,7 @@ import pytest
 import wdsbuild
 from tests.corpora import build, command, rows, run, save, texts
 from tests.tokenizing.samples import SMOLLM
-from wdsbuild.options.fields import OPTIONS, flag_of
-from wdsbuild.options.stores import TOKENIZE_OPTIONS
+from wdsbuild.options.fields import OPTIONS, flag_of, tokenize_options
 
 
 @pytest.fixture
@@ -96,7 +95,7 @@ def test_version():
     assert run("--version").stdout == f"wdsbuild {wdsbuild.__version__}\n"
 
 
-@pytest.mark.parametrize(("name", "options"), [("build", OPTIONS), ("tokenize", TOKENIZE_OPTIONS)])
+@pytest.mark.parametrize(("name", "options"), [("build", OPTIONS), ("tokenize", tokenize_options())])
 def test_help_fits_a_screen_and_names_the_way_to_every_option(name, options):
     lines = run(name, "--help").stdout.splitlines()
     assert len(lines) <= 24 and max(map(len, lines)) <= 80

@@ -7,10 +7,10 @@ import pytest
 import wdsbuild
 from tests.corpora import build, manifest_of, save, texts
 from wdsbuild.cli import main
-from wdsbuild.options.fields import OPTIONS, flag_of, spec_of
+from wdsbuild.options.fields import OPTIONS, flag_of
 
 BUILD = "build in.jsonl --out o --tokenizer bytes --seq-len 16 --workers 1"
-SINGLE = [name for name, option in OPTIONS.items() if option.default is not False and not spec_of(name).repeats]
+SINGLE = [name for name, option in OPTIONS.items() if option.default is not False and not OPTIONS[name].repeats]
 
 
 @pytest.fixture(autouse=True)
@@ -21,7 +21,7 @@ def corpus(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", SINGLE)
 def test_every_single_value_flag_takes_one_value(name, capsys):
-    first, second, *_ = spec_of(name).choices or ("1", "2")
+    first, second, *_ = OPTIONS[name].choices or ("1", "2")
     for command in ("build", "tokenize"):
         assert main([command, flag_of(name), first, "in.jsonl", f"{flag_of(name)}={second}"]) == 2
         assert f"{flag_of(name)} takes one value, but was given '{first}' and '{second}'" in capsys.readouterr().err

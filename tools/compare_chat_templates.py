@@ -17,7 +17,6 @@ import tokenizers
 import transformers
 
 from wdsbuild import remarks
-from wdsbuild.encoders.base import EncoderOptions
 from wdsbuild.encoders.chat.sandbox import TODAY
 from wdsbuild.encoders.table import encoder_for
 from wdsbuild.errors import BadData, Error
@@ -217,7 +216,7 @@ def compare(templates):
         with tempfile.TemporaryDirectory() as folder:
             ours, theirs = tokenizers_for(template, Path(folder))
         try:
-            encoder = encoder_for(EncoderOptions.of(Recipe(chat=True)), ours)
+            encoder = encoder_for(Recipe(chat=True), ours)
         except Error as error:
             encoder = error
         for title, record in RECORDS.items():

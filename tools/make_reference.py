@@ -1,20 +1,40 @@
-"""Writes docs/options.md and docs/api.md from the code. A test fails when they are out of date."""
+"""Writes docs/options.md, docs/api.md and the typed keywords from the code. A test fails when they are out of date."""
 
 import inspect
+import json
 import re
 import textwrap
-from dataclasses import MISSING
 from operator import attrgetter
 from pathlib import Path
 
 import wdsbuild
-from wdsbuild.options import values
-from wdsbuild.options.fields import GROUPS, OPTIONS, flag_of, spec_of
-from wdsbuild.options.sources import SOURCE_OPTIONS
-from wdsbuild.options.stores import TOKENIZE_OPTIONS
+from wdsbuild.options import layouts, values
+from wdsbuild.options.fields import GROUPS, OPTIONS, TOKENS, flag_of, names_of, reader_options, tokenize_options
+from wdsbuild.options.option import Scope
 
 DOCS = Path(__file__).parent.parent / "docs"
 NOTICE = "<!-- Written by tools/make_reference.py. Change the code, and run that. -->"
+
+KEYWORDS = DOCS.parent / "wdsbuild/options/keywords.py"
+KEYWORDS_MARK = "# tools/make_reference.py writes the rest of this file from the table of the options."
+KEYWORD_TYPES = {
+    values.flag: "bool",
+    **dict.fromkeys([values.text, values.encoding, values.separator, values.name], "str"),
+    **dict.fromkeys([values.whole, values.positive, values.ngram], "int"),
+    **dict.fromkeys([values.count, values.size, values.memory], "int | str"),
+    **dict.fromkeys([values.fraction, values.epochs, values.similarity], "float"),
+    **dict.fromkeys([values.texts, values.names], "str | Sequence[str]"),
+    **dict.fromkeys([values.subsets, layouts.moved_fields], "str | Sequence[str] | Mapping[str, str]"),
+    values.path: "Location",
+    values.paths: "Location | Sequence[Location]",
+    values.inputs: "Inputs",
+    values.functions: "_Function | Sequence[_Function]",
+    values.limits: "int | str | Sequence[int | str] | Mapping[str, int | str]",
+    values.splits: "str | Sequence[str] | Mapping[str, Inputs | Mapping[str, object]]",
+    values.mix: "str | Sequence[str | Mapping[str, object]] | Mapping[Location, float] | Mapping[str, float]",
+    layouts.template_variables: "str | Sequence[str] | Mapping[str, object]",
+}
+"""What each parser takes."""
 
 OPTIONS_HEAD = """\
 # Options
@@ -50,7 +70,29 @@ MEMBERS = {
 def pages():
     """The text of each page, by its path."""
     parts = {"options.md": options_page(), "api.md": api_page()}
-    return {DOCS / name: "\n\n".join([*paragraphs, NOTICE]) + "\n" for name, paragraphs in parts.items()}
+    written = {DOCS / name: "\n\n".join([*paragraphs, NOTICE]) + "\n" for name, paragraphs in parts.items()}
+    return written | {KEYWORDS: keywords_module()}
+
+
+def keywords_module():
+    """The file as far as its mark, and then a TypedDict for each function that takes options."""
+    head, mark, _ = KEYWORDS.read_text("utf-8").partition(KEYWORDS_MARK)
+    of_tokenizer = [name for name, option in OPTIONS.items() if option.group == TOKENS]
+    of_build = [name for name in OPTIONS if name not in tokenize_options()]
+    classes = {
+        "ReaderKeywords(TypedDict": [*(keyword(name) for name in reader_options()[:-1]), "limit: int | str | None"],
+        "StreamKeywords(ReaderKeywords": map(keyword, of_tokenizer),
+        "TokenizeKeywords(TypedDict": ["config: Location | None", *map(keyword, tokenize_options())],
+        "BuildKeywords(TokenizeKeywords": map(keyword, of_build),
+    }
+    bodies = ["\n    ".join([f"class {start}, total=False):", *lines]) for start, lines in classes.items()]
+    return "\n\n\n".join([head + mark, *bodies]) + "\n"
+
+
+def keyword(name):
+    option = OPTIONS[name]
+    kind = f"Literal{json.dumps(list(option.choices))}" if option.choices else KEYWORD_TYPES[option.parse]
+    return f"{name}: {kind} | None"
 
 
 def table(header, rows):
@@ -62,25 +104,25 @@ def options_page():
     yield OPTIONS_HEAD
     for group in GROUPS:
         yield f"## {group.capitalize()}"
-        rows = [option_row(name) for name in OPTIONS if spec_of(name).group == group]
+        rows = [option_row(name) for name in OPTIONS if OPTIONS[name].group == group]
         yield table(("option", "default", "meaning", "also"), rows)
 
 
 def option_row(name):
-    spec = spec_of(name)
-    value = spec.metavar or "|".join(spec.choices)
-    meaning = spec.help + ("; may be repeated" if spec.repeats else "")
+    option = OPTIONS[name]
+    value = option.metavar or "|".join(option.choices)
+    meaning = option.help + ("; may be repeated" if option.repeats else "")
     meaning = re.sub(r"(?<!`)--(pack \w+|tokenizer \w+|[a-z-]+)", r"`\g<0>`", meaning)
-    takers = {"tokenize": TOKENIZE_OPTIONS, "source": SOURCE_OPTIONS}
+    takers = {"tokenize": tokenize_options(), "source": names_of(scope=Scope.SOURCE)}
     also = ", ".join(taker for taker, names in takers.items() if name in names)
     return f"`{flag_of(name)} {value}".rstrip() + "`", default_of(name), meaning, also
 
 
 def default_of(name):
     default = OPTIONS[name].default
-    if default is False or default in (None, MISSING, ()):
+    if default is None or OPTIONS[name].is_switch or OPTIONS[name].repeats:
         return ""
-    return f"`{default // 10**6}MB`" if spec_of(name).parse is values.memory else f"`{default}`"
+    return f"`{default // 10**6}MB`" if OPTIONS[name].parse is values.memory else f"`{default}`"
 
 
 def api_page():
@@ -133,5 +175,6 @@ def docstring(value):
 
 
 if __name__ == "__main__":
+    KEYWORDS.write_text(keywords_module(), "utf-8")  # First, since the API's page imports it.
     for path, text in pages().items():
         path.write_text(text, "utf-8")

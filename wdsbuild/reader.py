@@ -17,10 +17,8 @@ from wdsbuild.inputs.needed import refuse_lacking_fields
 from wdsbuild.inputs.picking import Picker, RecordPicker, TextPicker, WholeRecord
 from wdsbuild.inputs.read import Parser
 from wdsbuild.options import parsing
-from wdsbuild.options.fields import READING_OPTIONS, Reading
+from wdsbuild.options.fields import Reading, reader_options
 from wdsbuild.options.keywords import Inputs, ReaderKeywords
-
-READER_OPTIONS = (*(name for name in READING_OPTIONS if name != "id_key"), "limit")
 
 _PEEKED_CHUNKS = 16
 
@@ -76,9 +74,9 @@ class Reader(Generic[Item]):
     ) -> None: ...
 
     def __init__(self, inputs: Inputs, *, records: bool = False, **options: Unpack[ReaderKeywords]) -> None:
-        given = parsing.parse(options, READER_OPTIONS)
+        given = parsing.parse(options, reader_options())
         limit = plain_limit(given.get("limit", {}), "A Reader")
-        reading = parsing.select(Reading, given)
+        reading = Reading.of(given)
         files, passed_over = find_texts(inputs, reading.separator, "wdsbuild.Reader")
         parser = parser_for(reading, RecordPicker(reading.text_key) if records else None)
         self._set_up(files, parser, Limits({ALL: limit}) if limit else None, passed_over)

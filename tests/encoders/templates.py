@@ -4,7 +4,6 @@ import re
 from itertools import groupby
 
 from tests.tokenizing.samples import SMOLLM, bare
-from wdsbuild.encoders.base import EncoderOptions
 from wdsbuild.encoders.masks import encode_examples
 from wdsbuild.encoders.table import encoder_for
 
@@ -110,7 +109,7 @@ CONVERSATIONS = [
 
 
 def picker_for(recipe, tokenizer, handled=()):
-    return encoder_for(EncoderOptions.of(recipe, handled), tokenizer).picker("text")
+    return encoder_for(recipe, tokenizer, handled).picker("text")
 
 
 def trained(example, tokenizer=None):

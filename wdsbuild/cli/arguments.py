@@ -5,14 +5,12 @@ import difflib
 import re
 import sys
 from collections.abc import Collection
-from dataclasses import MISSING
 from typing import Any, NoReturn
 
 from wdsbuild.cli import commands, overview
 from wdsbuild.errors import UsageError
 from wdsbuild.options import values
-from wdsbuild.options.fields import BASIC, GROUPS, OPTIONS, flag_of, spec_of
-from wdsbuild.options.stores import TOKENIZE_OPTIONS
+from wdsbuild.options.fields import BASIC, GROUPS, OPTIONS, flag_of, tokenize_options
 from wdsbuild.terminal import show
 from wdsbuild.version import __version__
 
@@ -119,7 +117,7 @@ def _parsers() -> dict[str, argparse.ArgumentParser]:
     build = command("build", commands.run_build, "build a dataset, or resume it", **with_overview)
     _add_build_options(build, OPTIONS, overview.BUILD)
     tokenize = command("tokenize", commands.run_tokenize, "tokenize once, into a store to build from", **with_overview)
-    _add_build_options(tokenize, TOKENIZE_OPTIONS, overview.TOKENIZE)
+    _add_build_options(tokenize, tokenize_options(), overview.TOKENIZE)
     inspect = command("inspect", commands.run_inspect, "show a dataset's summary and decoded samples")
     inspect.add_argument("--split", metavar="NAME", help="the split to show samples of (default: train)")
     inspect.add_argument("--start", type=_whole, default=0, metavar="N", help="the first sample (default: 0)")
@@ -178,26 +176,25 @@ def _add_build_options(parser: argparse.ArgumentParser, shown: Collection[str], 
     ):
         _completes_paths(action)
     for name, option in OPTIONS.items():
-        spec = spec_of(name)
         if name not in shown:
-            kind = "store_true" if option.default is False else "append" if spec.repeats else "store"
+            kind = "store_true" if option.is_switch else "append" if option.repeats else "store"
             parser.add_argument(flag_of(name), action=kind, default=argparse.SUPPRESS, help=argparse.SUPPRESS)
             continue
-        if option.default is False:
-            groups[spec.group].add_argument(flag_of(name), action="store_true", help=spec.help)
-            groups[spec.group].add_argument(
+        if option.is_switch:
+            groups[option.group].add_argument(flag_of(name), action="store_true", help=option.help)
+            groups[option.group].add_argument(
                 flag_of(f"no_{name}"), dest=name, action="store_false", help=argparse.SUPPRESS
             )
             continue
-        default = "" if option.default in (None, MISSING, ()) else f" (default: {option.default})"
-        action = groups[spec.group].add_argument(
+        default = "" if option.default is None or option.repeats else f" (default: {option.default})"
+        action = groups[option.group].add_argument(
             flag_of(name),
-            action="append" if spec.repeats else "store",
-            choices=list(spec.choices) or None,
-            metavar=spec.metavar,
-            help=spec.help + (r"; \n and \t are a newline and a tab" if name in commands.ESCAPED else "") + default,
+            action="append" if option.repeats else "store",
+            choices=list(option.choices) or None,
+            metavar=option.metavar,
+            help=option.help + (r"; \n and \t are a newline and a tab" if name in commands.ESCAPED else "") + default,
         )
-        if spec.parse is values.path:
+        if option.parse is values.path:
             _completes_paths(action)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from wdsbuild.options.fields import OPTIONS, flag_of, spec_of
+from wdsbuild.options.fields import OPTIONS, flag_of
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Overview:
     def text(self, usage: str) -> str:
         rows = {"INPUT": self.inputs, "--out DIR": self.out}
         for name, help in self.options.items():
-            rows[f"{flag_of(name)} {spec_of(name).metavar or ''}"] = help.format(OPTIONS[name].default)
+            rows[f"{flag_of(name)} {OPTIONS[name].metavar or ''}"] = help.format(OPTIONS[name].default)
         width = max(map(len, rows))
         lines = [usage.rstrip(), self.purpose, ""]
         lines += [f"  {flag:{width}}  {help}" for flag, help in rows.items()]

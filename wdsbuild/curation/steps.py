@@ -1,7 +1,6 @@
 """The table of the steps, and the parser that runs them."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
 
 from wdsbuild.curation.benchmark import Benchmark
 from wdsbuild.curation.min_chars import MinChars
@@ -33,7 +32,7 @@ class Curator:
         steps = tuple(step for make in STEPS for step in make(reading, self))
         names = tuple(function.name for function in self.functions(reading))
         benchmark = self.benchmark(reading)
-        named = replace(reading, transform=names, decontaminate=benchmark.files if benchmark else ())
+        named = reading.replace(transform=names, decontaminate=benchmark.files if benchmark else ())
         return Parser(picker, named, steps, WordScreen(benchmark, signs) if benchmark or signs else None)
 
     def functions(self, reading: Reading) -> list[UsersFunction]:

@@ -171,7 +171,7 @@ def _had_other_rules(old: Claim) -> bool:
 def _option_changes(old: dict[str, object], new: dict[str, object]) -> Iterator[str]:
     old = masked(old)  # Release 1.0 recorded credentials.
     # An option that the older release did not have had what is now its default, which its bytes do not depend on.
-    defaults = as_dict(Recipe()) | as_dict(recorded_reading(Reading()))
+    defaults = as_dict(Recipe().values()) | as_dict(recorded_reading(Reading()))
     for name in new:
         if old.get(name, defaults.get(name)) == new[name]:
             continue

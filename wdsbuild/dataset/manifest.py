@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -17,7 +17,7 @@ from wdsbuild.dataset.names import check_names
 from wdsbuild.errors import DamagedError, Error, NotFoundError, StorageError, UsageError, masked, printable
 from wdsbuild.fingerprints import digest
 from wdsbuild.inputs.find.ours import is_store
-from wdsbuild.options.fields import TRAIN, Reading, flag_of
+from wdsbuild.options.fields import OPTIONS, TRAIN, Reading, flag_of
 
 FORMAT_VERSION = 2
 """The highest that this release reads. A dataset states the lowest that describes it."""
@@ -194,9 +194,18 @@ def for_manifest(text: str) -> str:
     return storage.hostless(text).encode(errors="backslashreplace").decode()
 
 
+def recorded_options(options: Mapping[str, Any]) -> dict[str, object]:
+    """A recipe's values as a manifest has them: without credentials, and its locations without their hosts."""
+    recorded = dict(options)
+    for name, value in options.items():
+        if value and OPTIONS[name].is_location:
+            recorded[name] = for_manifest(value) if isinstance(value, str) else list(map(for_manifest, value))
+    return dict(masked(recorded))
+
+
 def recorded_reading(reading: Reading) -> dict[str, object]:
     """A parser's options, as a manifest and a claim record them. Only several filters or transforms make a list."""
-    options: dict[str, object] = masked(asdict(reading))
+    options: dict[str, object] = masked(reading.values())
     for name, values in (("where", masked(reading.where)), ("transform", reading.transform)):
         options[name] = list(values) if len(values) > 1 else next(iter(values), None)
     return options | {"decontaminate": [for_manifest(str(name)) for name in reading.decontaminate]}

@@ -72,7 +72,7 @@ def as_text(found: Diff, first: str, second: str) -> str:
 
 def _options_of(manifest: Manifest) -> dict[str, object]:
     """The recipe. An option that is newer than the dataset has its default."""
-    options = as_dict(Recipe()) | as_dict(Reading()) | manifest.recipe | {"split_seed": manifest.split_seed}
+    options = as_dict(Recipe().values() | Reading().values()) | manifest.recipe | {"split_seed": manifest.split_seed}
     return options | {"mix": {source.name: source.weight for source in manifest.sources}}
 
 

@@ -12,10 +12,10 @@ from wdsbuild.loading.arguments import checked
 from wdsbuild.loading.consumers import SharedInputs
 from wdsbuild.loading.ranks import Consumer, Ranks, this_worker
 from wdsbuild.options import parsing, values
-from wdsbuild.options.fields import Reading, Recipe
+from wdsbuild.options.fields import Reading, Recipe, reader_options
 from wdsbuild.options.keywords import Inputs, Location, StreamKeywords
 from wdsbuild.packing.buffer import Buffer
-from wdsbuild.reader import READER_OPTIONS, plain_limit
+from wdsbuild.reader import plain_limit
 from wdsbuild.rows import IDS, Array, Rows
 from wdsbuild.tokenizing.tokenizer import Tokenizer
 
@@ -54,7 +54,7 @@ def stream(
     >>> [context.tolist() for context in stream([{"text": "ab"}, {"text": "cdef"}], "bytes", seq_len=4)]
     [[97, 98, 256, 99], [100, 101, 102, 256]]
     """
-    given = parsing.parse(options, (*READER_OPTIONS, *_TOKENIZER_OPTIONS))
+    given = parsing.parse(options, (*reader_options(), *_TOKENIZER_OPTIONS))
     limit = plain_limit(given.get("limit", {}), "A stream")
     tokenizer_options = {name: given[name] for name in _TOKENIZER_OPTIONS if name in given}
     if isinstance(tokenizer, Tokenizer) and tokenizer_options:
@@ -70,7 +70,7 @@ def stream(
         shuffle_buffer=checked("shuffle_buffer", shuffle_buffer, values.whole),
         seed=checked("seed", seed, values.whole),
         ranks=Ranks.find(rank, world_size),
-        inputs=SharedInputs(inputs, parsing.select(Reading, given), limit),
+        inputs=SharedInputs(inputs, Reading.of(given), limit),
         tokenizer=tokenizer if isinstance(tokenizer, Tokenizer) else Tokenizer(tokenizer, **tokenizer_options),
     )
 

@@ -1,9 +1,10 @@
 """Each option, defined once for the command line, TOML and Python alike.
 
 values.py    turns what a user typed into a value
-fields.py    the options: Reading, Recipe, Sources and Runtime
+option.py    Option: what a declaration says
+fields.py    the table of the options: Recipe, Reading, Sources and Runtime
 formats.py   what each --format implies, and what it cannot hold
-keywords.py  the same as typed keywords, for Python
+keywords.py  the options as typed keywords, which tools/make_reference.py writes
 parsing.py   parses options by name, and says which is unknown or wrong
 config.py    reads --config, and lays the call over it
 sources.py   the sources of a call, and the options that their tables may set

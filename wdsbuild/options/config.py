@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from wdsbuild.errors import UsageError, listing
 from wdsbuild.options import values
-from wdsbuild.options.fields import OPTIONS, spec_of
+from wdsbuild.options.fields import OPTIONS
 from wdsbuild.options.parsing import added_up, parse, underscored
 
 
@@ -17,7 +17,7 @@ def with_config(options: Mapping[str, object]) -> dict[str, object]:
     config = _read(called.pop("config"))
     combined = added_up(config, called)
     for name in called:
-        if name in config and name not in combined and name in OPTIONS and spec_of(name).repeats:
+        if name in config and name not in combined and name in OPTIONS and OPTIONS[name].repeats:
             combined[name] = _combined(name, config[name], called[name])
     return config | called | combined
 

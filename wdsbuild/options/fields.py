@@ -1,10 +1,11 @@
-"""The options. A field's name is its Python keyword and TOML key; with dashes, it is its flag."""
+"""The table of the options. `Option` says what each part of a declaration means."""
 
-from collections.abc import Callable, Collection
-from dataclasses import Field, dataclass, field, fields
-from typing import Any
+from collections.abc import Callable
 
 from wdsbuild.options import layouts, values
+from wdsbuild.options.option import OPTIONS as OPTIONS
+from wdsbuild.options.option import Option, Options, Scope, Stage
+from wdsbuild.options.option import flag_of as flag_of
 
 TRAIN = "train"
 VALIDATION = "validation"
@@ -35,159 +36,167 @@ RUNNING = "running (none of these changes a byte of a shard)"
 GROUPS = (BASIC, READING, CURATION, SPLITS, TOKENS, PACKING, TUNING, CORPUS, SHARDS, RUNNING)
 """The headings of --help-all and of docs/options.md."""
 
-
-@dataclass(frozen=True)
-class Spec:
-    """How an option is parsed and shown."""
-
-    group: str
-    help: str
-    parse: values.Parser
-    metavar: str | None
-    choices: Collection[str]
-    repeats: bool
+_NO_TOKENS = {"--tokenizer none": "text shards hold no tokens"}
+_NOT_WITH_CHAT = {"--chat": "the chat template decides every token"}
+_NOT_WITH_SHARDS = {"--shards": "each decides the number of shards"}
 
 
-def _option(
-    default: object,
-    group: str,
-    help: str,
-    parse: values.Parser = values.text,
-    metavar: str | None = None,
-    *,
-    choices: Collection[str] = (),
-    repeats: bool = False,
-) -> Any:
-    spec = Spec(group, help, values.flag if default is False else parse, metavar, choices, repeats)
-    if isinstance(default, list | dict):
-        return field(default_factory=type(default), metadata={"spec": spec})
-    return field(default=default, metadata={"spec": spec})
+def _is_chat(recipe: "Recipe") -> bool:
+    return recipe.chat
+
+
+def _is_no_chat(recipe: "Recipe") -> bool:
+    return not recipe.chat
 
 
 # fmt: off
-@dataclass(frozen=True)
-class Reading:
-    """How files become documents. Each source may have its own."""
-
-    text_key: str = _option("text", READING, "the field that holds the text; a.b is nested", metavar="KEY")
-    id_key: str | None = _option(None, READING, "the field that names a record, for `trace`", metavar="KEY")
-    encoding: str | None = _option(
-        None, READING, "the files' encoding (default: UTF-8, UTF-16 or UTF-32, as found)", values.encoding, "NAME")
-    separator: str | None = _option(
-        None, READING, "cut text files into documents: at each `line`, at `blank` lines, at this text, or `none`",
-        values.separator, "TEXT")
-    min_chars: int = _option(0, CURATION, "skip shorter documents", values.whole, "N")
-    on_error: str = _option(
-        "stop", READING, "skip counts bad rows and files, and goes on", choices=("stop", "skip"))
-    where: tuple[str, ...] = _option(
-        (), CURATION, "keep the records for which this holds: 'meta.score >= 0.3 and lang == \"en\"'", values.texts,
-        "EXPR", repeats=True)
-    transform: tuple[str | Callable[..., object], ...] = _option(
-        (), CURATION, "a function that takes a record, and returns one or None; FILE.py:NAME or MODULE:NAME",
-        values.functions, "FUNCTION", repeats=True)
-    decontaminate: tuple[object, ...] = _option(
-        (), CURATION, "drop the documents that share --ngram words in a row with this benchmark", values.inputs,
-        "INPUT", repeats=True)
-    ngram: int = _option(13, CURATION, "the words in a row that --decontaminate looks for", values.ngram, "N")
-
-
-@dataclass(frozen=True)
-class Sources:
-    """Inputs that come with a split or a weight."""
-
-    split: list[tuple[str, object]] = _option(
-        [], SPLITS, "a split that you already have; turns random routing off", values.splits, "NAME=INPUT",
-        repeats=True)
-    mix: list[values.MixEntry] = _option(
-        [], CORPUS, "a source, or its name in --config, and its share of the train tokens", values.mix,
-        "INPUT=WEIGHT", repeats=True)
-
-
-@dataclass(frozen=True)
-class Recipe:
+class Recipe(Options):
     """Everything, besides the documents, that decides a dataset's content."""
 
-    tokenizer: str = _option(
-        "openai-community/gpt2", BASIC,
-        "a hub name, a folder or a tokenizer.json; `bytes` is built in; `none` stores text", values.path, "NAME")
-    seq_len: int = _option(2048, BASIC, "tokens in a sample", values.positive, "N")
-    validation_frac: float = _option(
-        0.1, SPLITS, "share of documents routed to validation; 0 for no such split", values.fraction, "SHARE")
-    seed: int = _option(0, BASIC, "seeds the shuffle; it never changes what is held out", values.whole, "N")
-    debug: bool = _option(False, READING, "use only the first 1,000 documents")
+    tokenizer: Option[str] = Option(
+        "openai-community/gpt2", Stage.ENCODE, BASIC,
+        "a hub name, a folder or a tokenizer.json; `bytes` is built in; `none` stores text", values.path, "NAME",
+        by_content=True)
+    seq_len: Option[int] = Option(
+        2048, Stage.PACK, BASIC, "tokens in a sample", values.positive, "N",
+        conflicts=_NO_TOKENS)
+    validation_frac: Option[float] = Option(
+        0.1, Stage.SELECT, SPLITS, "share of documents routed to validation; 0 for no such split",
+        values.fraction, "SHARE")
+    seed: Option[int] = Option(
+        0, Stage.WRITE, BASIC, "seeds the shuffle; it never changes what is held out", values.whole, "N")
+    debug: Option[bool] = Option(
+        False, Stage.READ, READING, "use only the first 1,000 documents")
 
-    split_seed: int = _option(
-        0, SPLITS, "seeds which documents are held out; a store or --after brings its own", values.whole, "N")
-    limit: dict[str, int] = _option(
-        {}, READING, "use only the first N documents: of each split or source given, or of one split",
-        values.limits, "[SPLIT=]N", repeats=True)
-    validation_tokens: int | None = _option(
-        None, SPLITS, "hold out about N tokens, such as 10M, in place of a share", values.count, "N")
-    validation_by_source: bool = _option(False, SPLITS, "a split validation_NAME for each source of a mix")
-    after: tuple[str, ...] = _option(
-        (), SPLITS, "go on from this dataset: never train on what it held out, nor hold out what it trained on",
-        values.paths, "DATASET", repeats=True)
-    exclude: tuple[str, ...] = _option(
-        (), SPLITS, "as --after, and do not train on its documents again", values.paths, "DATASET", repeats=True)
-    subset: dict[str, tuple[str, int]] = _option(
-        {}, SPLITS, "write a split's first N samples as a further split", values.subsets, "NAME=SPLIT:N",
+    split_seed: Option[int] = Option(
+        0, Stage.ENCODE, SPLITS, "seeds which documents are held out; a store or --after brings its own",
+        values.whole, "N")
+    limit: Option[dict[str, int]] = Option(
+        {}, Stage.READ, READING, "use only the first N documents: of each split or source given, or of one split",
+        values.limits, "[SPLIT=]N",
         repeats=True)
-    raw: tuple[str, ...] = _option(
-        (), SPLITS, "keep a given split's records as they are, untokenized", values.names, "NAME", repeats=True)
+    validation_tokens: Option[int | None] = Option(
+        None, Stage.SELECT, SPLITS, "hold out about N tokens, such as 10M, in place of a share", values.count, "N")
+    validation_by_source: Option[bool] = Option(
+        False, Stage.SELECT, SPLITS, "a split validation_NAME for each source of a mix",
+        needs=["--mix"])
+    after: Option[tuple[str, ...]] = Option(
+        (), Stage.SELECT, SPLITS,
+        "go on from this dataset: never train on what it held out, nor hold out what it trained on",
+        values.paths, "DATASET",
+        repeats=True)
+    exclude: Option[tuple[str, ...]] = Option(
+        (), Stage.SELECT, SPLITS, "as --after, and do not train on its documents again", values.paths, "DATASET",
+        repeats=True)
+    subset: Option[dict[str, tuple[str, int]]] = Option(
+        {}, Stage.WRITE, SPLITS, "write a split's first N samples as a further split", values.subsets, "NAME=SPLIT:N",
+        repeats=True)
+    raw: Option[tuple[str, ...]] = Option(
+        (), Stage.PACK, SPLITS, "keep a given split's records as they are, untokenized", values.names, "NAME",
+        repeats=True)
 
-    bos: str | None = _option(
-        None, TOKENS, "starts each document, or `none` (default: what the tokenizer adds)", metavar="TOKEN")
-    eos: str | None = _option(
-        None, TOKENS, "ends each document, or `none` (default: the tokenizer's own)", metavar="TOKEN")
-    allow_special: bool = _option(False, TOKENS, "read special-token strings in documents as those tokens")
+    bos: Option[str | None] = Option(
+        None, Stage.ENCODE, TOKENS, "starts each document, or `none` (default: what the tokenizer adds)",
+        metavar="TOKEN", by_content=True, conflicts=_NOT_WITH_CHAT, suits=_is_no_chat)
+    eos: Option[str | None] = Option(
+        None, Stage.ENCODE, TOKENS, "ends each document, or `none` (default: the tokenizer's own)",
+        metavar="TOKEN", by_content=True, conflicts=_NOT_WITH_CHAT, suits=_is_no_chat)
+    allow_special: Option[bool] = Option(
+        False, Stage.ENCODE, TOKENS, "read special-token strings in documents as those tokens",
+        conflicts=_NO_TOKENS)
 
-    pack: str = _option(
-        "concat", PACKING, "how documents fill samples; by default, a fine-tuning example has one of its own",
+    pack: Option[str] = Option(
+        "concat", Stage.PACK, PACKING,
+        "how documents fill samples; by default, a fine-tuning example has one of its own",
         choices=PACKS)
-    remainder: str = _option("drop", PACKING, "what becomes of a split's last, partial sample", choices=("drop", "pad"))
-    pad_side: str = _option("right", PACKING, "where --pack pad puts the padding", choices=("left", "right"))
-    boundaries: bool = _option(False, PACKING, "write segment ids and loss masks, as the padded modes always do")
-    concat_text: int | None = _option(
-        None, PACKING, "with --tokenizer none: N characters a sample, joined by --bos and --eos", values.positive, "N")
+    remainder: Option[str] = Option(
+        "drop", Stage.PACK, PACKING, "what becomes of a split's last, partial sample",
+        choices=("drop", "pad"), needs=["--pack concat", "--pack no-wrap"], conflicts=_NO_TOKENS)
+    pad_side: Option[str] = Option(
+        "right", Stage.PACK, PACKING, "where --pack pad puts the padding",
+        choices=("left", "right"), needs=["--pack pad"])
+    boundaries: Option[bool] = Option(
+        False, Stage.PACK, PACKING, "write segment ids and loss masks, as the padded modes always do",
+        conflicts=_NO_TOKENS)
+    concat_text: Option[int | None] = Option(
+        None, Stage.PACK, PACKING, "with --tokenizer none: N characters a sample, joined by --bos and --eos",
+        values.positive, "N",
+        needs=["--tokenizer none"])
 
-    chat: bool = _option(False, TUNING, "read conversations, and render them with the tokenizer's chat template")
-    chat_template: str | None = _option(None, TUNING, "a Jinja chat template to use instead", values.path, "FILE")
-    template: str | None = _option(None, TUNING, "the prompt, with {field} for a record's fields", metavar="TEXT")
-    completion: str | None = _option(None, TUNING, "the answer that follows --template", metavar="TEXT")
-    system_prompt: str | None = _option(
-        None, TUNING, "fills {system_prompt}; with --chat, starts conversations that have none", metavar="TEXT")
-    train_on: str = _option(
-        "assistant", TUNING, "which tokens the loss mask covers", choices=("all", "assistant", "last"))
-    preference: bool = _option(False, TUNING, "with --chat: a sample is a prompt with a chosen and a rejected answer")
-    split_turns: bool = _option(False, TUNING, "an example for each answer, rendered as the model would see it then")
-    template_var: dict[str, object] = _option(
-        {}, TUNING, "a variable for the chat template, such as enable_thinking=false", layouts.template_variables,
-        "NAME=JSON", repeats=True)
-    field: dict[str, str] = _option(
-        {}, TUNING, "where records have a field that --chat reads, such as prompt=query", layouts.moved_fields,
-        "NAME=KEY", repeats=True)
-    too_long: str | None = _option(
-        None, TUNING, "for examples over --seq-len (default: drop; truncate with --pack pad)",
-        choices=("drop", "truncate"))
+    chat: Option[bool] = Option(
+        False, Stage.ENCODE, TUNING, "read conversations, and render them with the tokenizer's chat template",
+        scope=Scope.SOURCE, conflicts=_NO_TOKENS)
+    chat_template: Option[str | None] = Option(
+        None, Stage.ENCODE, TUNING, "a Jinja chat template to use instead", values.path, "FILE",
+        scope=Scope.SOURCE, by_content=True, needs=["--chat"], suits=_is_chat)
+    template: Option[str | None] = Option(
+        None, Stage.ENCODE, TUNING, "the prompt, with {field} for a record's fields",
+        metavar="TEXT", scope=Scope.SOURCE, conflicts=_NOT_WITH_CHAT)
+    completion: Option[str | None] = Option(
+        None, Stage.ENCODE, TUNING, "the answer that follows --template",
+        metavar="TEXT", scope=Scope.SOURCE, needs=["--template"], suits=lambda recipe: recipe.template is not None)
+    system_prompt: Option[str | None] = Option(
+        None, Stage.ENCODE, TUNING, "fills {system_prompt}; with --chat, starts conversations that have none",
+        metavar="TEXT", scope=Scope.SOURCE, needs=["--chat", "--template"],
+        suits=lambda recipe: recipe.chat or "{system_prompt}" in (recipe.template or ""))
+    train_on: Option[str] = Option(
+        "assistant", Stage.ENCODE, TUNING, "which tokens the loss mask covers",
+        choices=("all", "assistant", "last"), scope=Scope.SOURCE, needs=["--chat", "--template"], conflicts=_NO_TOKENS,
+        suits=lambda recipe: recipe.has_answers)
+    preference: Option[bool] = Option(
+        False, Stage.ENCODE, TUNING, "with --chat: a sample is a prompt with a chosen and a rejected answer",
+        needs=["--chat"])
+    split_turns: Option[bool] = Option(
+        False, Stage.ENCODE, TUNING, "an example for each answer, rendered as the model would see it then",
+        scope=Scope.SOURCE, needs=["--chat"], suits=_is_chat)
+    template_var: Option[dict[str, object]] = Option(
+        {}, Stage.ENCODE, TUNING, "a variable for the chat template, such as enable_thinking=false",
+        layouts.template_variables, "NAME=JSON",
+        repeats=True, scope=Scope.SOURCE, needs=["--chat"], suits=_is_chat)
+    field: Option[dict[str, str]] = Option(
+        {}, Stage.ENCODE, TUNING, "where records have a field that --chat reads, such as prompt=query",
+        layouts.moved_fields, "NAME=KEY",
+        repeats=True, scope=Scope.SOURCE, needs=["--chat"], suits=_is_chat)
+    too_long: Option[str | None] = Option(
+        None, Stage.SELECT, TUNING, "for examples over --seq-len (default: drop; truncate with --pack pad)",
+        choices=("drop", "truncate"), scope=Scope.SOURCE, needs=["--chat", "--template", "--pack pad"],
+        conflicts=_NO_TOKENS, suits=lambda recipe: recipe.fine_tuning or recipe.pack == "pad")
 
-    shuffle: bool = _option(False, CORPUS, "shuffle the train samples globally")
-    dedup: bool = _option(False, CURATION, "drop exact copies of documents")
-    near_dedup: bool = _option(
-        False, CURATION, "drop near-copies too; for `tokenize`, keep the signatures that a build needs for that")
-    similarity: float = _option(
-        0.8, CURATION, "the Jaccard similarity of word 5-grams that makes a near-copy", values.similarity, "SHARE")
-    max_tokens: int | None = _option(None, CORPUS, "cap the train split, such as 10B", values.count, "N")
-    max_epochs: float = _option(1.0, CORPUS, "how many times a mix may use a source", values.epochs, "N")
+    shuffle: Option[bool] = Option(
+        False, Stage.WRITE, CORPUS, "shuffle the train samples globally")
+    dedup: Option[bool] = Option(
+        False, Stage.SELECT, CURATION, "drop exact copies of documents",
+        scope=Scope.SOURCE)
+    near_dedup: Option[bool] = Option(
+        False, Stage.READ, CURATION,
+        "drop near-copies too; for `tokenize`, keep the signatures that a build needs for that",
+        scope=Scope.SOURCE, conflicts={"--split-turns": "a conversation's examples are near-copies of each other"})
+    similarity: Option[float] = Option(
+        0.8, Stage.SELECT, CURATION, "the Jaccard similarity of word 5-grams that makes a near-copy",
+        values.similarity, "SHARE",
+        scope=Scope.SOURCE, tunes="near_dedup")
+    max_tokens: Option[int | None] = Option(
+        None, Stage.PACK, CORPUS, "cap the train split, such as 10B", values.count, "N")
+    max_epochs: Option[float] = Option(
+        1.0, Stage.PACK, CORPUS, "how many times a mix may use a source", values.epochs, "N",
+        scope=Scope.MIX, needs=["--mix"])
 
-    format: str = _option(
-        "npy", SHARDS, "; ".join(f"{name}: {what}" for name, what in FORMATS.items()), metavar="NAME", choices=FORMATS)
-    compression: str = _option(
-        "gzip", SHARDS, "gzip or none for tar; other formats default to none, and Parquet to zstd",
+    format: Option[str] = Option(
+        "npy", Stage.WRITE, SHARDS, "; ".join(f"{name}: {what}" for name, what in FORMATS.items()),
+        metavar="NAME", choices=FORMATS)
+    compression: Option[str] = Option(
+        "gzip", Stage.WRITE, SHARDS, "gzip or none for tar; other formats default to none, and Parquet to zstd",
         choices=("gzip", "zstd", "none"))
-    max_count: int | None = _option(None, SHARDS, "most samples in a shard", values.count, "N")
-    max_size: int | None = _option(None, SHARDS, "most bytes in a shard, before compression", values.size, "SIZE")
-    shards: int | None = _option(None, SHARDS, "exactly this many train shards", values.positive, "N")
-    prefix: str | None = _option(None, SHARDS, "name shards PREFIX-train-000000 and so on", values.name, "PREFIX")
+    max_count: Option[int | None] = Option(
+        None, Stage.WRITE, SHARDS, "most samples in a shard", values.count, "N",
+        conflicts=_NOT_WITH_SHARDS)
+    max_size: Option[int | None] = Option(
+        None, Stage.WRITE, SHARDS, "most bytes in a shard, before compression", values.size, "SIZE",
+        conflicts=_NOT_WITH_SHARDS)
+    shards: Option[int | None] = Option(
+        None, Stage.WRITE, SHARDS, "exactly this many train shards", values.positive, "N")
+    prefix: Option[str | None] = Option(
+        None, Stage.WRITE, SHARDS, "name shards PREFIX-train-000000 and so on", values.name, "PREFIX")
 
     @property
     def stores_text(self) -> bool:
@@ -207,40 +216,110 @@ class Recipe:
         return self.chat or self.template is not None
 
 
-@dataclass(frozen=True)
-class Runtime:
-    """How a build runs."""
+class Reading(Options):
+    """How files become documents. Each source may have its own."""
 
-    overwrite: bool = _option(False, BASIC, "replace the dataset or store that is in the output folder")
-    fresh: bool = _option(False, BASIC, "as --overwrite, and reuse no work of an unfinished run")
-    dry_run: bool = _option(False, BASIC, "estimate the result, and write nothing")
-    url_prefix: str | None = _option(
-        None, SHARDS, "where the shards will be served from, for the index files", values.path, "URL")
-    workers: int | None = _option(None, RUNNING, "worker processes (default: the usable cores)", values.positive, "N")
-    backend: str = _option("mp", RUNNING, "processes on this machine, or a Ray cluster", choices=("mp", "ray"))
-    ray_address: str | None = _option(
-        None, RUNNING, "the cluster (default: RAY_ADDRESS, else a local one)", metavar="ADDRESS")
-    engine: str = _option(
-        "auto", TOKENS, "the library that tokenizes; auto takes gigatoken where it agrees with tokenizers",
-        choices=("auto", "tokenizers", "gigatoken"))
-    memory: int = _option(600_000_000, RUNNING, "bytes for each process, such as 4GB", values.memory, "SIZE")
-    flush_every: int = _option(4096, RUNNING, "most documents that are encoded at a time", values.positive, "N")
-    work_dir: str | None = _option(
-        None, RUNNING, "where work files live (default: inside the output folder)", values.path, "DIR")
-    quiet: bool = _option(False, RUNNING, "show warnings, but no progress or summary")
+    text_key: Option[str] = Option(
+        "text", Stage.READ, READING, "the field that holds the text; a.b is nested",
+        metavar="KEY", scope=Scope.SOURCE, conflicts=_NOT_WITH_CHAT | {"--template": "the template names the fields"},
+        suits=lambda recipe: not recipe.fine_tuning)
+    id_key: Option[str | None] = Option(
+        None, Stage.READ, READING, "the field that names a record, for `trace`",
+        metavar="KEY", scope=Scope.SOURCE)
+    encoding: Option[str | None] = Option(
+        None, Stage.READ, READING, "the files' encoding (default: UTF-8, UTF-16 or UTF-32, as found)",
+        values.encoding, "NAME",
+        scope=Scope.SOURCE)
+    separator: Option[str | None] = Option(
+        None, Stage.READ, READING,
+        "cut text files into documents: at each `line`, at `blank` lines, at this text, or `none`",
+        values.separator, "TEXT",
+        scope=Scope.SOURCE, conflicts={"--chat": "a text file holds no conversations"}, suits=_is_no_chat)
+    min_chars: Option[int] = Option(
+        0, Stage.READ, CURATION, "skip shorter documents", values.whole, "N",
+        scope=Scope.SOURCE)
+    on_error: Option[str] = Option(
+        "stop", Stage.READ, READING, "skip counts bad rows and files, and goes on",
+        choices=("stop", "skip"), scope=Scope.SOURCE)
+    where: Option[tuple[str, ...]] = Option(
+        (), Stage.READ, CURATION, "keep the records for which this holds: 'meta.score >= 0.3 and lang == \"en\"'",
+        values.texts, "EXPR",
+        repeats=True, adds_up=True, scope=Scope.SOURCE)
+    transform: Option[tuple[str | Callable[..., object], ...]] = Option(
+        (), Stage.READ, CURATION,
+        "a function that takes a record, and returns one or None; FILE.py:NAME or MODULE:NAME",
+        values.functions, "FUNCTION",
+        repeats=True, adds_up=True, scope=Scope.SOURCE, by_content=True)
+    decontaminate: Option[tuple[object, ...]] = Option(
+        (), Stage.READ, CURATION, "drop the documents that share --ngram words in a row with this benchmark",
+        values.inputs, "INPUT",
+        repeats=True, adds_up=True, scope=Scope.SOURCE, by_content=True)
+    ngram: Option[int] = Option(
+        13, Stage.READ, CURATION, "the words in a row that --decontaminate looks for", values.ngram, "N",
+        scope=Scope.SOURCE, by_content=True, tunes="decontaminate")
+
+
+class Sources(Options):
+    """Inputs that come with a split or a weight."""
+
+    split: Option[list[tuple[str, object]]] = Option(
+        [], Stage.SELECT, SPLITS, "a split that you already have; turns random routing off",
+        values.splits, "NAME=INPUT",
+        repeats=True)
+    mix: Option[list[values.MixEntry]] = Option(
+        [], Stage.PACK, CORPUS, "a source, or its name in --config, and its share of the train tokens",
+        values.mix, "INPUT=WEIGHT",
+        repeats=True)
+
+
+class Runtime(Options):
+    """How a build runs. `tokenize` lacks those of the stage WRITE."""
+
+    overwrite: Option[bool] = Option(
+        False, Stage.RUN, BASIC, "replace the dataset or store that is in the output folder")
+    fresh: Option[bool] = Option(
+        False, Stage.RUN, BASIC, "as --overwrite, and reuse no work of an unfinished run")
+    dry_run: Option[bool] = Option(
+        False, Stage.WRITE, BASIC, "estimate the result, and write nothing")
+    url_prefix: Option[str | None] = Option(
+        None, Stage.WRITE, SHARDS, "where the shards will be served from, for the index files", values.path, "URL")
+    workers: Option[int | None] = Option(
+        None, Stage.RUN, RUNNING, "worker processes (default: the usable cores)", values.positive, "N")
+    backend: Option[str] = Option(
+        "mp", Stage.RUN, RUNNING, "processes on this machine, or a Ray cluster",
+        choices=("mp", "ray"))
+    ray_address: Option[str | None] = Option(
+        None, Stage.RUN, RUNNING, "the cluster (default: RAY_ADDRESS, else a local one)",
+        metavar="ADDRESS", needs=["--backend ray"])
+    engine: Option[str] = Option(
+        "auto", Stage.RUN, TOKENS, "the library that tokenizes; auto takes gigatoken where it agrees with tokenizers",
+        choices=("auto", "tokenizers", "gigatoken"), conflicts=_NO_TOKENS)
+    memory: Option[int] = Option(
+        600_000_000, Stage.RUN, RUNNING, "bytes for each process, such as 4GB", values.memory, "SIZE")
+    flush_every: Option[int] = Option(
+        4096, Stage.RUN, RUNNING, "most documents that are encoded at a time", values.positive, "N")
+    work_dir: Option[str | None] = Option(
+        None, Stage.WRITE, RUNNING, "where work files live (default: inside the output folder)", values.path, "DIR")
+    quiet: Option[bool] = Option(
+        False, Stage.RUN, RUNNING, "show warnings, but no progress or summary")
 # fmt: on
 
 
-OPTIONS: dict[str, Field[object]] = {
-    option.name: option for group in (Recipe, Reading, Sources, Runtime) for option in fields(group)
-}
-READING_OPTIONS = tuple(option.name for option in fields(Reading))
+def names_of(*stages: Stage, scope: Scope | None = None) -> list[str]:
+    """The options of these stages, or of all; with `scope`, only those that have it."""
+    options = [option for option in OPTIONS.values() if not stages or option.stage in stages]
+    return [option.name for option in options if scope in (None, option.scope)]
 
 
-def spec_of(name: str) -> Spec:
-    spec: Spec = OPTIONS[name].metadata["spec"]
-    return spec
+def tokenize_options() -> list[str]:
+    return names_of(Stage.READ, Stage.ENCODE, Stage.RUN)
 
 
-def flag_of(name: str) -> str:
-    return "--" + name.replace("_", "-")
+def rendering_options() -> list[str]:
+    """Those that say how one source's records become examples."""
+    return names_of(Stage.ENCODE, scope=Scope.SOURCE)
+
+
+def reader_options() -> list[str]:
+    """Those of `Reader` and `stream`, which keep no ids."""
+    return [*(name for name in Reading().values() if name != "id_key"), "limit"]

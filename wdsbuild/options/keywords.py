@@ -1,4 +1,4 @@
-"""The options as typed keywords, which an editor completes. A test keeps them in step with `fields.py`.
+"""The options as typed keywords, which an editor completes.
 
 None always counts as not given. Sizes and counts may also be strings such as "500MB" and "10B".
 """
@@ -25,7 +25,10 @@ Inputs = Location | Iterable[object] | _Table | _LmReader
 _Function = str | Callable[[dict[str, Any]], object]
 
 
-class ReadingKeywords(TypedDict, total=False):
+# tools/make_reference.py writes the rest of this file from the table of the options.
+
+
+class ReaderKeywords(TypedDict, total=False):
     text_key: str | None
     encoding: str | None
     separator: str | None
@@ -35,34 +38,25 @@ class ReadingKeywords(TypedDict, total=False):
     transform: _Function | Sequence[_Function] | None
     decontaminate: Inputs | None
     ngram: int | None
-
-
-class ReaderKeywords(ReadingKeywords, total=False):
     limit: int | str | None
 
 
-class TokenizerKeywords(TypedDict, total=False):
+class StreamKeywords(ReaderKeywords, total=False):
     bos: str | None
     eos: str | None
     allow_special: bool | None
     engine: Literal["auto", "tokenizers", "gigatoken"] | None
 
 
-class StreamKeywords(ReaderKeywords, TokenizerKeywords, total=False):
-    pass
-
-
-class TokenizeKeywords(ReadingKeywords, TokenizerKeywords, total=False):
-    """The options that act before packing, and those of how to run."""
-
+class TokenizeKeywords(TypedDict, total=False):
     config: Location | None
     tokenizer: Location | None
-    id_key: str | None
     debug: bool | None
     split_seed: int | None
-    near_dedup: bool | None
     limit: int | str | Sequence[int | str] | Mapping[str, int | str] | None
-
+    bos: str | None
+    eos: str | None
+    allow_special: bool | None
     chat: bool | None
     chat_template: Location | None
     template: str | None
@@ -73,12 +67,23 @@ class TokenizeKeywords(ReadingKeywords, TokenizerKeywords, total=False):
     split_turns: bool | None
     template_var: str | Sequence[str] | Mapping[str, object] | None
     field: str | Sequence[str] | Mapping[str, str] | None
-
+    near_dedup: bool | None
+    text_key: str | None
+    id_key: str | None
+    encoding: str | None
+    separator: str | None
+    min_chars: int | None
+    on_error: Literal["stop", "skip"] | None
+    where: str | Sequence[str] | None
+    transform: _Function | Sequence[_Function] | None
+    decontaminate: Inputs | None
+    ngram: int | None
     overwrite: bool | None
     fresh: bool | None
     workers: int | None
     backend: Literal["mp", "ray"] | None
     ray_address: str | None
+    engine: Literal["auto", "tokenizers", "gigatoken"] | None
     memory: int | str | None
     flush_every: int | None
     quiet: bool | None
@@ -86,38 +91,33 @@ class TokenizeKeywords(ReadingKeywords, TokenizerKeywords, total=False):
 
 class BuildKeywords(TokenizeKeywords, total=False):
     seq_len: int | None
-    seed: int | None
-
     validation_frac: float | None
+    seed: int | None
     validation_tokens: int | str | None
     validation_by_source: bool | None
-    split: str | Sequence[str] | Mapping[str, Inputs | Mapping[str, object]] | None
+    after: Location | Sequence[Location] | None
+    exclude: Location | Sequence[Location] | None
     subset: str | Sequence[str] | Mapping[str, str] | None
     raw: str | Sequence[str] | None
-
     pack: Literal["concat", "best-fit", "no-wrap", "pad", "none"] | None
     remainder: Literal["drop", "pad"] | None
     pad_side: Literal["left", "right"] | None
     boundaries: bool | None
     concat_text: int | None
     too_long: Literal["drop", "truncate"] | None
-
-    mix: str | Sequence[str | Mapping[str, object]] | Mapping[Location, float] | Mapping[str, float] | None
     shuffle: bool | None
     dedup: bool | None
     similarity: float | None
-    after: Location | Sequence[Location] | None
-    exclude: Location | Sequence[Location] | None
     max_tokens: int | str | None
     max_epochs: float | None
-
     format: Literal["npy", "pth", "open-lm", "megatron", "mds", "mds-bytes", "arrow", "parquet"] | None
     compression: Literal["gzip", "zstd", "none"] | None
     max_count: int | str | None
     max_size: int | str | None
     shards: int | None
     prefix: str | None
-    url_prefix: str | None
-
+    split: str | Sequence[str] | Mapping[str, Inputs | Mapping[str, object]] | None
+    mix: str | Sequence[str | Mapping[str, object]] | Mapping[Location, float] | Mapping[str, float] | None
     dry_run: bool | None
+    url_prefix: Location | None
     work_dir: Location | None

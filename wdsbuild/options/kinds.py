@@ -1,32 +1,9 @@
 """Sources of different kinds in one build: plain text, templates and chat. Each takes the options that suit it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from wdsbuild.options.fields import TRAIN, Recipe
-from wdsbuild.options.parsing import Given, select
-
-KIND_OPTIONS = (
-    "chat",
-    "chat_template",
-    "template",
-    "completion",
-    "system_prompt",
-    "train_on",
-    "split_turns",
-    "template_var",
-    "field",
-)
-"""They say how one source's records become examples."""
-
-_SUITS: dict[str, Callable[[Recipe], bool]] = {
-    **dict.fromkeys(("chat_template", "split_turns", "template_var", "field"), lambda recipe: recipe.chat),
-    **dict.fromkeys(("bos", "eos", "separator"), lambda recipe: not recipe.chat),
-    "completion": lambda recipe: recipe.template is not None,
-    "system_prompt": lambda recipe: recipe.chat or "{system_prompt}" in (recipe.template or ""),
-    "train_on": lambda recipe: recipe.has_answers,
-    "too_long": lambda recipe: recipe.fine_tuning or recipe.pack == "pad",
-    "text_key": lambda recipe: not recipe.fine_tuning,
-}
+from wdsbuild.options.fields import OPTIONS, TRAIN, Recipe, rendering_options
+from wdsbuild.options.parsing import Given
 
 
 def shared_out(given: Given, tables: Sequence[Given], splits: Sequence[str | None]) -> tuple[Given, list[Given]]:
@@ -35,18 +12,18 @@ def shared_out(given: Given, tables: Sequence[Given], splits: Sequence[str | Non
     An option of the call is kept from the sources that it does not suit, if it suits another. `splits` has each
     source's split, or None where its documents are routed.
     """
-    if not any(table.keys() & {*KIND_OPTIONS} for table in tables):
+    if not any(table.keys() & rendering_options() for table in tables):
         return given, [given | table for table in tables]
-    kinds = [select(Recipe, _overridden(given, table)) for table in tables]
+    kinds = [Recipe.of(_overridden(given, table)) for table in tables]
     if any(kind.has_answers for kind in kinds) and not kinds[0].stores_text and not kinds[0].preference:
         # The samples of all sources must be alike.
         given = {"boundaries": True} | ({} if "pack" in given else _default_packing(kinds, splits)) | given
-    suited = [name for name, suits in _SUITS.items() if name in given and any(map(suits, kinds))]
+    suited = {name: suits for name in given if (suits := OPTIONS[name].suits) and any(map(suits, kinds))}
 
     def own(table: Given) -> Given:
         options = _overridden(given, table)
-        kind = select(Recipe, options)
-        unsuited = [name for name in suited if name not in table and not _SUITS[name](kind)]
+        kind = Recipe.of(options)
+        unsuited = [name for name, suits in suited.items() if name not in table and not suits(kind)]
         return {name: value for name, value in options.items() if name not in unsuited}
 
     return own({}), list(map(own, tables))

@@ -2,19 +2,13 @@
 
 import difflib
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import fields
-from typing import Any, TypeVar
+from typing import Any
 
 from wdsbuild.errors import UsageError, listing
-from wdsbuild.options.fields import Reading, Recipe, Runtime, flag_of, spec_of
+from wdsbuild.options.fields import OPTIONS, flag_of
 
 Given = dict[str, Any]
 """Options by name, each parsed into the type of its field."""
-
-Group = TypeVar("Group", Reading, Recipe, Runtime)
-
-_ADDITIVE = ("where", "transform", "decontaminate")
-"""The options of which a config file's, a table's and the call's values all apply."""
 
 
 def parse(options: Mapping[str, object], allowed: Collection[str]) -> Given:
@@ -27,13 +21,13 @@ def parse(options: Mapping[str, object], allowed: Collection[str]) -> Given:
             raise UsageError(f"There is no option {name!r} here. {hint}")
         if value is None:
             continue
-        spec = spec_of(name)
+        option = OPTIONS[name]
         try:
-            if spec.choices and value not in list(spec.choices):
-                raise ValueError("one of " + ", ".join(spec.choices))
-            if spec.repeats and isinstance(value, list | tuple):
+            if option.choices and value not in list(option.choices):
+                raise ValueError("one of " + ", ".join(option.choices))
+            if option.repeats and isinstance(value, list | tuple):
                 _refuse_two_values_for_a_key(name, value)
-            parsed[name] = spec.parse(value)
+            parsed[name] = option.parse(value)
         except ValueError as expected:
             shown = value[0] if isinstance(value, list) and len(value) == 1 else value
             raise UsageError(f"{flag_of(name)} takes {expected}, not {shown!r:.200}.") from None
@@ -46,7 +40,7 @@ def added_up(first: Mapping[str, object], second: Mapping[str, object]) -> Given
     >>> added_up({"where": "n > 1", "seed": 1}, {"where": ["n > 1", "n < 9"], "seed": 2})
     {'where': ('n > 1', 'n < 9')}
     """
-    both = [name for name in _ADDITIVE if name in first and name in second]
+    both = [name for name, option in OPTIONS.items() if option.adds_up and name in first and name in second]
     earlier, later = (parse({name: options[name] for name in both}, both) for options in (first, second))
     added = {}
     for name in both:
@@ -77,17 +71,13 @@ def _refuse_two_values_for_a_key(name: str, entries: Sequence[object]) -> None:
     """For an option whose entries make a dict, such as `--limit SPLIT=N`."""
     seen: dict[object, tuple[object, object]] = {}
     for entry in entries:
-        parsed = spec_of(name).parse([entry])
+        parsed = OPTIONS[name].parse([entry])
         if not isinstance(parsed, dict):
             return
         for key, value in parsed.items():
             first_entry, first_value = seen.setdefault(key, (entry, value))
             if repr(value) != repr(first_value):  # To a template, 1 and true differ.
                 raise UsageError(f"{flag_of(name)} was given both {first_entry!r} and {entry!r}. Pass one of them.")
-
-
-def select(group: type[Group], given: Given) -> Group:
-    return group(**{option.name: given[option.name] for option in fields(group) if option.name in given})
 
 
 def underscored(table: Mapping[str, object]) -> dict[str, object]:

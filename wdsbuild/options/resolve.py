@@ -2,18 +2,17 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 
 from wdsbuild.errors import UsageError, listing
 from wdsbuild.options.config import with_config
 from wdsbuild.options.fields import OPTIONS, TRAIN, VALIDATION, Reading, Recipe, Runtime, flag_of
 from wdsbuild.options.formats import format_conflicts, implied_by_format, mask_conflicts, split_name_conflicts
 from wdsbuild.options.kinds import shared_out
-from wdsbuild.options.parsing import Given, parse, select
+from wdsbuild.options.parsing import Given, parse
 from wdsbuild.options.sources import GivenSource, given_sources, naming, validation_splits
 
 DEBUG_DOCUMENTS = 1000
-_CHAT_OPTIONS = ("chat_template", "preference", "split_turns", "template_var", "field")
 
 
 @dataclass(frozen=True)
@@ -36,8 +35,8 @@ class SourceSettings:
 
     def differences_from(self, recipe: Recipe) -> dict[str, object]:
         """The options of its own recipe that are not as in `recipe`."""
-        shared = asdict(recipe)
-        return {name: value for name, value in asdict(self.recipe).items() if value != shared[name]}
+        shared = recipe.values()
+        return {name: value for name, value in self.recipe.values().items() if value != shared[name]}
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,7 @@ def resolve(inputs: object, out: object, options: Mapping[str, object], complete
     given |= complete(asked, os.fspath(out), given) if complete else {}
     given, by_source = shared_out(given, [source.options for source in asked], [source.split for source in asked])
     recipe = resolve_recipe(given)
-    runtime = select(Runtime, given)
+    runtime = Runtime.of(given)
     _refuse(_validation_conflicts(recipe, given))
     sources = list(map(_source, asked, _held_out_splits(asked, recipe), by_source))
     splits = [split for source in sources for split in (source.split or TRAIN, source.held_out) if split]
@@ -81,7 +80,7 @@ def resolve(inputs: object, out: object, options: Mapping[str, object], complete
 
 def resolve_recipe(given: Given) -> Recipe:
     """Fill in the defaults that follow from other options."""
-    asked = select(Recipe, given)
+    asked = Recipe.of(given)
     implied: Given = {}
     if asked.stores_text:
         implied["pack"] = "concat" if asked.concat_text else "none"
@@ -95,7 +94,7 @@ def resolve_recipe(given: Given) -> Recipe:
         implied["validation_frac"] = 0.0
     if asked.template is not None and asked.completion is None:
         implied["train_on"] = "all"
-    recipe = select(Recipe, implied | dict(given))
+    recipe = Recipe.of(implied | dict(given))
     _refuse(_recipe_conflicts(recipe, given))
 
     masked = (recipe.boundaries or recipe.pads or recipe.has_answers) and not recipe.preference
@@ -109,7 +108,7 @@ def resolve_recipe(given: Given) -> Recipe:
         limit[""] = min(limit.get("", DEBUG_DOCUMENTS), DEBUG_DOCUMENTS)
     boundaries = masked and not recipe.stores_text
     dedup = recipe.dedup or recipe.near_dedup
-    return replace(recipe, boundaries=boundaries, too_long=too_long, limit=limit, dedup=dedup)
+    return recipe.replace(boundaries=boundaries, too_long=too_long, limit=limit, dedup=dedup)
 
 
 def _refuse(conflicts: Iterator[str]) -> None:
@@ -118,46 +117,14 @@ def _refuse(conflicts: Iterator[str]) -> None:
 
 
 def _recipe_conflicts(recipe: Recipe, given: Given) -> Iterator[str]:
-    used = {name for name, value in given.items() if value is not False and value != {}}
+    used = {name for name, value in given.items() if value is not False and value not in ({}, [])}
     if recipe.preference and recipe.chat:
         yield from _preference_conflicts(recipe, used)
     yield from format_conflicts(recipe, given)
-    tuning = recipe.fine_tuning
+    yield from _declared_conflicts(recipe, given, used)
     pack = recipe.pack
-    is_whole_texts = recipe.stores_text and not recipe.concat_text
-    needs = [
-        ("concat_text", recipe.stores_text, "--tokenizer none"),
-        *((name, recipe.chat, "--chat") for name in _CHAT_OPTIONS),
-        ("completion", recipe.template is not None, "--template"),
-        ("system_prompt", tuning, "--chat or --template"),
-        ("train_on", tuning, "--chat or --template"),
-        ("too_long", tuning or pack == "pad", "--chat, --template or --pack pad"),
-        ("pad_side", pack == "pad", "--pack pad"),
-        ("remainder", pack in ("concat", "no-wrap"), "--pack concat or --pack no-wrap"),
-        ("max_epochs", "mix" in used, "--mix"),
-        ("validation_by_source", bool(given.get("mix")), "--mix"),
-        *((name, not is_whole_texts, "tokens to count, or --concat-text") for name in ("mix", "max_tokens")),
-    ]
-    for name, met, what in needs:
-        if name in used and not met:
-            yield f"{flag_of(name)} needs {what}."
-    excludes = [
-        ("chat", recipe.chat, ("template", "bos", "eos", "text_key"), "the chat template decides every token"),
-        ("template", recipe.template is not None, ("text_key",), "the template names the fields"),
-        ("chat", recipe.chat, ("separator",), "a text file holds no conversations"),
-        ("split-turns", recipe.split_turns, ("near_dedup",), "a conversation's examples are near-copies of each other"),
-        ("shards", "shards" in used, ("max_count", "max_size"), "each decides the number of shards"),
-        (
-            "tokenizer none",
-            recipe.stores_text,
-            ("seq_len", "boundaries", "remainder", "chat", "train_on", "too_long", "allow_special", "engine"),
-            "text shards hold no tokens",
-        ),
-    ]
-    for name, active, others, why in excludes:
-        for other in others:
-            if active and other in used:
-                yield f"--{name} and {flag_of(other)} do not go together: {why}. Leave {flag_of(other)} out."
+    for name in used & {"mix", "max_tokens"} if recipe.stores_text and not recipe.concat_text else ():
+        yield f"{flag_of(name)} needs tokens to count, or --concat-text."
     if recipe.stores_text and pack != ("concat" if recipe.concat_text else "none"):
         yield f"--tokenizer none cannot --pack {pack}. It writes a document a sample, or --concat-text N characters."
     if recipe.concat_text and not {recipe.bos, recipe.eos} - {None, "", "none"}:
@@ -174,6 +141,27 @@ def _recipe_conflicts(recipe: Recipe, given: Given) -> Iterator[str]:
         yield f"--max-tokens {recipe.max_tokens:,} is less than one sample of {recipe.seq_len:,}."
     if recipe.seq_len > 2**24:
         yield f"--seq-len can be at most {2**24:,}."
+
+
+def _declared_conflicts(recipe: Recipe, given: Given, used: set[str]) -> Iterator[str]:
+    """What the options in use say that they need, and cannot go with."""
+    values = given | recipe.values()
+
+    def holds(condition: str) -> bool:
+        flag, _, value = condition.partition(" ")
+        name = flag.removeprefix("--").replace("-", "_")
+        return values.get(name) == value if value else name in used
+
+    options = [option for name, option in OPTIONS.items() if name in used]
+    for option in options:
+        if option.needs and not any(map(holds, option.needs)):
+            *others, last = option.needs
+            yield f"{flag_of(option.name)} needs {', '.join(others)}{' or ' * bool(others)}{last}."
+    for option in options:
+        flag = flag_of(option.name)
+        for other, why in option.conflicts.items():
+            if holds(other):
+                yield f"{other} and {flag} do not go together: {why}. Leave {flag} out."
 
 
 def _preference_conflicts(recipe: Recipe, used: set[str]) -> Iterator[str]:
@@ -209,7 +197,7 @@ def _validation_conflicts(recipe: Recipe, given: Given) -> Iterator[str]:
 
 def _curation_conflicts(sources: Sequence[GivenSource], given: Given) -> Iterator[str]:
     """An option of the call needs its partner in any source, and one of a table needs it in that source."""
-    for name, partner in (("similarity", "near_dedup"), ("ngram", "decontaminate")):
+    for name, partner in [(name, option.tunes) for name, option in OPTIONS.items() if option.tunes]:
         has_partner = [bool((given | source.options).get(partner)) for source in sources]
         if name in given and not any(has_partner):
             yield f"{flag_of(name)} needs {flag_of(partner)}."
@@ -221,8 +209,6 @@ def _curation_conflicts(sources: Sequence[GivenSource], given: Given) -> Iterato
 def _split_conflicts(settings: Settings, given: Given) -> Iterator[str]:
     recipe = settings.recipe
     splits = settings.splits
-    if "ray_address" in given and settings.runtime.backend != "ray":
-        yield "--ray-address needs --backend ray."
     named = [("--limit", split) for split in recipe.limit if split]
     named += [("--subset", split) for split, _ in recipe.subset.values()]
     named += [("--raw", split) for split in recipe.raw]
@@ -247,7 +233,7 @@ def _held_out_splits(sources: list[GivenSource], recipe: Recipe) -> Sequence[str
 
 
 def _source(source: GivenSource, held_out: str | None, own: Given) -> SourceSettings:
-    reading = select(Reading, own)
+    reading = Reading.of(own)
     with naming(source.table):
         recipe = resolve_recipe(own)
         if source.split not in recipe.raw:

@@ -9,14 +9,10 @@ from urllib.parse import urlsplit
 
 from wdsbuild.errors import Error, UsageError
 from wdsbuild.options import values
-from wdsbuild.options.fields import READING_OPTIONS, TRAIN, VALIDATION
-from wdsbuild.options.kinds import KIND_OPTIONS
+from wdsbuild.options.fields import TRAIN, VALIDATION, names_of
+from wdsbuild.options.option import Scope
 from wdsbuild.options.parsing import Given, parse, underscored, with_shared_steps
 
-SOURCE_OPTIONS = (*READING_OPTIONS, "dedup", "near_dedup", "similarity", *KIND_OPTIONS, "too_long")
-"""The options that a [[mix]] or [split.NAME] table may set. Any of `Reading` or `Recipe` can be listed here."""
-
-_MIX_OPTIONS = (*SOURCE_OPTIONS, "max_epochs")
 _LONGEST_NAME = 64
 
 
@@ -112,7 +108,8 @@ def _mixed(entry: values.MixEntry, number: int, split: str | None) -> GivenSourc
     if isinstance(known_as := name or entry.get("input"), str):
         table += f" ({known_as})"
     with naming(table):
-        options = _options(entry, _MIX_OPTIONS, ("input", "weight", "name"))
+        allowed = names_of(scope=Scope.SOURCE) + names_of(scope=Scope.MIX)
+        options = _options(entry, allowed, ("input", "weight", "name"))
         if "weight" not in entry:
             raise UsageError("There is no `weight`. Give the source's share of the train tokens.")
         try:
@@ -127,7 +124,7 @@ def _given_split(split: str, entry: object) -> GivenSource:
         return GivenSource(entry, split)
     table = f"[split.{split}]"
     with naming(table):
-        options = _options(entry, SOURCE_OPTIONS, ("input",))
+        options = _options(entry, names_of(scope=Scope.SOURCE), ("input",))
         return GivenSource(_input(entry), split, options=options, table=table)
 
 

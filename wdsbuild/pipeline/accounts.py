@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import msgspec
 
@@ -20,12 +20,12 @@ from wdsbuild.dataset.manifest import (
     TokenizerInfo,
     curation_options,
     for_manifest,
+    recorded_options,
     recorded_reading,
     with_checksum,
 )
 from wdsbuild.dataset.provenance.index import PROVENANCE_VERSION, Checksum, Index, SampleOrder, shards_hash
 from wdsbuild.documents import Tally
-from wdsbuild.errors import masked
 from wdsbuild.options.fields import TRAIN, Reading, Recipe
 from wdsbuild.packing import mixing
 from wdsbuild.pipeline.collect import Tokenized
@@ -178,15 +178,10 @@ class Accounts:
         return entries
 
     def _flat_recipe(self) -> dict[str, object]:
-        recipe = asdict(self.recipe)
-        recipe |= {name: for_manifest(recipe[name]) for name in ("tokenizer", "chat_template") if recipe[name]}
-        recipe |= {name: list(map(for_manifest, recipe[name])) for name in ("after", "exclude")}
-        own_options = [source.given.differences_from(self.recipe) for source in self.corpus.sources]
-        for options in own_options:
-            options |= {name: for_manifest(str(options[name])) for name in ("chat_template",) if options.get(name)}
+        recipe = recorded_options(self.recipe.values())
+        own_options = [recorded_options(source.given.differences_from(self.recipe)) for source in self.corpus.sources]
         if any(own_options):
             recipe["source_options"] = own_options
-        recipe |= masked(recipe)
         readings = list(map(_common_reading, self.corpus.sources))
         return recipe | (readings[0] if all(reading == readings[0] for reading in readings) else {"reading": readings})
 

@@ -1,24 +1,23 @@
 """A store's tokens are made already. A build takes over the options that made them, and refuses any other."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 
 from wdsbuild import storage
 from wdsbuild.encoders.base import Encoder
 from wdsbuild.errors import UsageError, is_masked, masked
 from wdsbuild.fingerprints import UNREPEATABLE
-from wdsbuild.options.fields import Recipe, flag_of
-from wdsbuild.options.kinds import KIND_OPTIONS
+from wdsbuild.options.fields import OPTIONS, Recipe, flag_of, names_of, rendering_options
+from wdsbuild.options.option import Stage
 from wdsbuild.options.parsing import Given
 from wdsbuild.options.sources import GivenSource, naming
-from wdsbuild.options.stores import ENCODING_OPTIONS, EXACT_OPTIONS
 from wdsbuild.store.manifest import CHAT_TEMPLATE
 from wdsbuild.store.opened import OpenStore
 from wdsbuild.tokenizing.tokenizer import Tokenizer
 
-_KNOWN_BY_CONTENT = ("transform", "decontaminate", "ngram")
-"""`check_curation` compares these, once they are loaded."""
-_DEFAULTS = asdict(Recipe())
+
+def _exact_options() -> list[str]:
+    """A store's source must have the very values that the store was made with."""
+    return [name for name in names_of(Stage.ENCODE) if not OPTIONS[name].by_content]
 
 
 def options_brought(sources: Sequence[tuple[GivenSource, Sequence[OpenStore]]], given: Given) -> Given:
@@ -29,24 +28,25 @@ def options_brought(sources: Sequence[tuple[GivenSource, Sequence[OpenStore]]], 
     stores = [store for _, own in sources for store in own]
     if not stores:
         return {}
+    rendering = rendering_options()
     wrapping = [store for store in stores if not store.manifest.options["chat"]]
-    _refuse_differences(stores, [name for name in ENCODING_OPTIONS if name not in (*KIND_OPTIONS, "bos", "eos")])
+    _refuse_differences(stores, [name for name in names_of(Stage.ENCODE) if name not in (*rendering, "bos", "eos")])
     _refuse_differences(wrapping, ("bos", "eos"))
     if given.get("tokenizer") == "none":
         raise _contradiction(stores[0], "tokenizer", _shown(stores[0], "tokenizer"), "none")
     for source, own in sources:
         with naming(source.table):
-            _refuse_differences(own, KIND_OPTIONS)
+            _refuse_differences(own, rendering)
             for name, asked in (given | source.options).items() if own else ():
-                if name in EXACT_OPTIONS and masked(asked) != _encoding_of(own[0])[name]:
+                if name in _exact_options() and masked(asked) != _encoding_of(own[0])[name]:
                     raise _contradiction(own[0], name, _shown(own[0], name), _value(asked))
 
     brought = _options_of((wrapping or stores)[0])
-    if any(_encoding_of(store)[name] != _encoding_of(stores[0])[name] for store in stores for name in KIND_OPTIONS):
-        brought = {name: value for name, value in brought.items() if name not in KIND_OPTIONS}
+    if any(_encoding_of(store)[name] != _encoding_of(stores[0])[name] for store in stores for name in rendering):
+        brought = {name: value for name, value in brought.items() if name not in rendering}
         for source, own in sources:
             for name, value in _options_of(own[0]).items() if own else ():
-                if name in KIND_OPTIONS and name not in given:
+                if name in rendering and name not in given:
                     source.options.setdefault(name, value)
     return {name: value for name, value in brought.items() if name not in given}
 
@@ -59,13 +59,14 @@ def _refuse_differences(stores: Sequence[OpenStore], names: Sequence[str]) -> No
                 raise UsageError(
                     f"The stores {first.name} and {store.name} do not go together: {flag_of(name)} is "
                     f"{_shown(first, name)} in one, and {_shown(store, name)} in the other. Tokenize one of them again"
-                    f"{', or give each as a source of a --mix' if name in KIND_OPTIONS else ''}."
+                    f"{', or give each as a source of a --mix' if name in rendering_options() else ''}."
                 )
 
 
 def _options_of(store: OpenStore) -> Given:
-    """Those of ENCODING_OPTIONS that were set when the store was made."""
-    options = {name: value for name in ENCODING_OPTIONS if (value := _option_of(store, name)) != _DEFAULTS[name]}
+    """Those of the encoding options that were set when the store was made."""
+    values = {name: _option_of(store, name) for name in names_of(Stage.ENCODE)}
+    options = {name: value for name, value in values.items() if value != OPTIONS[name].default}
     if "chat_template" in options:
         store.read_copy(CHAT_TEMPLATE)
         options["chat_template"] = storage.join(store.url, CHAT_TEMPLATE)
@@ -74,7 +75,7 @@ def _options_of(store: OpenStore) -> Given:
 
 def _option_of(store: OpenStore, name: str) -> object:
     """A store lacks the options that came after it."""
-    return store.manifest.options.get(name, _DEFAULTS[name])
+    return store.manifest.options.get(name, OPTIONS[name].default)
 
 
 def check_reading(
@@ -91,14 +92,14 @@ def check_reading(
         if expression not in store.reading.where:
             filters = " and ".join(map(_value, store.reading.where)) or _value(None)
             raise _contradiction(store, "where", filters, _value(expression))
-    for name in EXACT_OPTIONS if text_anywhere else ():
+    for name in _exact_options() if text_anywhere else ():
         if is_masked(_option_of(store, name)) and name not in asked:
             raise UsageError(
                 f"The store {store.name} does not record the credentials in its {flag_of(name)}, so it cannot bring "
                 f"that option to the text beside it. Pass the same {flag_of(name)} here."
             )
-    for name, made_with in asdict(store.reading).items():
-        if name in ("where", *_KNOWN_BY_CONTENT):
+    for name, made_with in store.reading.values().items():
+        if name == "where" or OPTIONS[name].by_content:  # `check_curation` compares those, once they are loaded.
             continue
         # --min-chars says which documents are wanted, and so concerns a store even if text is read beside it.
         applies_to_text = (text_beside if name in source.options else text_anywhere) and name != "min_chars"
@@ -153,11 +154,11 @@ def check_encoder(store: OpenStore, recipe: Recipe, tokenizer: Tokenizer, encode
 
 
 def _encoding_of(store: OpenStore) -> dict[str, object]:
-    """What each of ENCODING_OPTIONS came to, however it was spelled."""
+    """What each of the encoding options came to, however it was spelled."""
     manifest = store.manifest
     return {
         "tokenizer": manifest.tokenizer.fingerprint,
-        **{name: masked(_option_of(store, name)) for name in EXACT_OPTIONS},
+        **{name: masked(_option_of(store, name)) for name in _exact_options()},
         "bos": manifest.tokenizer.bos or "none",
         "eos": manifest.tokenizer.eos or "none",
         "chat_template": manifest.template_fingerprint,
@@ -165,7 +166,7 @@ def _encoding_of(store: OpenStore) -> dict[str, object]:
 
 
 def _shown(store: OpenStore, name: str) -> str:
-    """The store's value of one of ENCODING_OPTIONS."""
+    """The store's value of one of the encoding options."""
     value = _encoding_of(store)[name]
     if name in ("tokenizer", "chat_template"):
         return _with_fingerprint(store.manifest.options[name] or "the tokenizer's own", value)

@@ -14,11 +14,10 @@ from wdsbuild.inputs.find.ours import StoreFolder
 from wdsbuild.inputs.find.paths import identity, within
 from wdsbuild.inputs.limits import ALL
 from wdsbuild.inputs.splits import shell_words, shortened
-from wdsbuild.options.fields import TRAIN, flag_of
+from wdsbuild.options.fields import TRAIN, flag_of, tokenize_options
 from wdsbuild.options.parsing import Given, parse
 from wdsbuild.options.resolve import Settings, resolve
 from wdsbuild.options.sources import GivenSource, naming
-from wdsbuild.options.stores import refuse_build_options
 from wdsbuild.pipeline import agreement
 from wdsbuild.pipeline.earlier import Earlier, open_earlier, validation_brought
 from wdsbuild.store.opened import OpenStore
@@ -127,7 +126,7 @@ def tokenize_call(inputs: object, out: object, options: Mapping[str, object]) ->
     """Check a call of `tokenize`. It has one source, whose documents are not routed yet."""
 
     def complete(sources: list[GivenSource], out: str, given: Given) -> Given:
-        refuse_build_options(given)
+        _refuse_build_options(given)
         if given.get("tokenizer") == "none":
             raise UsageError("A store holds tokens. For shards of text, pass --tokenizer none to `wdsbuild build`.")
         if given.get("limit", {}).keys() - {ALL}:
@@ -146,6 +145,15 @@ def tokenize_call(inputs: object, out: object, options: Mapping[str, object]) ->
     corpus.refuse_wrong_files(files, passed_over, separator)
     corpus.refuse_splits(files, separator, "a store", lambda paths: f"wdsbuild tokenize {shell_words(paths)}")
     return Call(settings, [Found(list(corpus.as_corpus(files)), passed_over)], frozenset(options))
+
+
+def _refuse_build_options(given: Given) -> None:
+    for name in given:
+        if name not in tokenize_options():
+            hint = " To seed the routing into splits, pass --split-seed here." if name == "seed" else ""
+            raise UsageError(
+                f"{flag_of(name)} is no option of `tokenize`. Pass it to `wdsbuild build`, with the store.{hint}"
+            )
 
 
 def _find(source: GivenSource, own_folders: Mapping[str, str]) -> _Listed:

@@ -32,7 +32,7 @@ def dry_run(
         is_exact = all(sample.is_whole for sample in samples)
         if is_exact:
             # The scratch folder is on this machine, so the tasks are too.
-            with start_executor(replace(settings.runtime, backend="mp"), [], [], may_fork) as executor:
+            with start_executor(settings.runtime.replace(backend="mp"), [], [], may_fork) as executor:
                 runner = replace(sampler, executor=executor, progress=progress)
                 accounts = plan_build(runner, settings, corpus, stages, [sample.tokenized for sample in samples])
             forecast = Forecast.exact(accounts.plans)

@@ -1,6 +1,6 @@
 """What a build and its work files are known by. Saved work is reused only under the same key."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from wdsbuild import storage
@@ -9,15 +9,14 @@ from wdsbuild.dataset.claim import STORE, Claim, FileClaim, SourceClaim, pattern
 from wdsbuild.dataset.manifest import CARD, CLAIM, MANIFEST, RUN, TOKENIZER_FOLDER, as_dict, recorded_reading
 from wdsbuild.dataset.provenance import index as provenance
 from wdsbuild.dataset.provenance.funnel import FUNNEL
-from wdsbuild.encoders.base import EncoderOptions
 from wdsbuild.errors import UsageError, masked, redact
 from wdsbuild.fingerprints import digest, unrepeatable
 from wdsbuild.inputs.files import InputFile
 from wdsbuild.inputs.find.ours import SECTION_FOLDER, SECTION_TABLE
 from wdsbuild.inputs.parts import parts_of
 from wdsbuild.inputs.read import Parser
-from wdsbuild.options.fields import Recipe
-from wdsbuild.options.stores import ENCODING_OPTIONS
+from wdsbuild.options.fields import OPTIONS, Recipe
+from wdsbuild.options.option import Stage
 from wdsbuild.pipeline.parcels import FileGroup, group_files
 from wdsbuild.pipeline.prepare import Corpus, Source
 from wdsbuild.store.opened import OpenStore
@@ -31,8 +30,7 @@ _MOST_PARTED_FILES = 1024
 
 def claim_of(corpus: Corpus, recipe: Recipe, container: Container, splits: Sequence[str]) -> Claim:
     """The build's identity, but for its engine. `splits` are all that it writes."""
-    # A tokenizer or template is known by its content, not by where it was found.
-    options = {name: value for name, value in as_dict(recipe).items() if name not in ("tokenizer", "chat_template")}
+    options = _without_locations(as_dict(recipe.values()))
     options["after"] = [dataset.fingerprint for dataset in corpus.earlier if not dataset.is_excluded]
     options["exclude"] = [dataset.fingerprint for dataset in corpus.earlier if dataset.is_excluded]
     stems = [container.stem(split, recipe.prefix) for split in splits]
@@ -57,10 +55,9 @@ def claim_of(corpus: Corpus, recipe: Recipe, container: Container, splits: Seque
 def store_claim_of(corpus: Corpus, recipe: Recipe, copies: Iterable[str]) -> Claim:
     """The identity of the store that `tokenize` makes, but for its engine. `copies` are the files that it copies."""
     assert corpus.tokenizer is not None
-    options = store_options(recipe)
     return Claim(
         fingerprint="",
-        recipe={name: masked(value) for name, value in options.items() if name not in ("tokenizer", "chat_template")},
+        recipe=masked(_without_locations(store_options(recipe))),
         tokenizer=_tokenizer_identity(corpus.tokenizer),
         template=_templates_identity(corpus.sources),
         engine=None,
@@ -73,8 +70,12 @@ def store_claim_of(corpus: Corpus, recipe: Recipe, copies: Iterable[str]) -> Cla
 
 def store_options(recipe: Recipe) -> dict[str, object]:
     """Those of a recipe's options that decide a store's content."""
-    options = as_dict(recipe)
-    return {name: options[name] for name in (*ENCODING_OPTIONS, "limit", "near_dedup")}
+    return as_dict(recipe.values(Stage.READ, Stage.ENCODE))
+
+
+def _without_locations(options: Mapping[str, object]) -> dict[str, object]:
+    """A tokenizer, a template or a dataset is known by its content, not by where it was found."""
+    return {name: value for name, value in options.items() if not OPTIONS[name].is_location}
 
 
 def tokenizer_copies(tokenizer: Tokenizer | None) -> dict[str, bytes]:
@@ -85,13 +86,13 @@ def tokenizer_copies(tokenizer: Tokenizer | None) -> dict[str, bytes]:
 
 def file_groups(sources: Sequence[Source], recipe: Recipe, claim: Claim) -> list[FileGroup]:
     """The groups that tasks tokenize. Their keys cover reading, steps and encoding, and nothing later."""
-    encoding = digest(__version__, claim.tokenizer, claim.engine, recipe.split_seed)
+    encoding = digest(__version__, claim.tokenizer, claim.engine)
     groups = []
     least_parted = sum(file.size or 0 for source in sources for file in source.files) // _MOST_PARTED_FILES
     for number, (source, claimed) in enumerate(zip(sources, claim.inputs)):
         # Limits decide what is read. One on a split also depends on which documents go there.
         limits = source.limits and (source.limits.most, source.route.splits, source.route.share)
-        options = replace(EncoderOptions.of(source.given.recipe), chat_template=None, concat_text=None)
+        options = _without_locations(source.given.recipe.values(Stage.ENCODE))
         encoder = type(source.encoder).__name__, source.encoder.columns, source.encoder.template_fingerprint, options
         key = digest(encoding, STORE_VERSION, number, claimed.reading, claimed.steps, limits, encoder)
         identities = (own for one, own in zip(source.found.inputs, claimed.files) if isinstance(one, InputFile))
@@ -146,7 +147,7 @@ def _source_claim(source: Source, recipe: Recipe) -> SourceClaim:
         source.parser.fingerprints,
         name=redact(source.given.name or ""),
         own_split=source.route.held_out if recipe.validation_by_source else None,
-        options={name: masked(value) for name, value in own_options.items() if name != "chat_template"},
+        options=masked(_without_locations(own_options)),
     )
 
 

@@ -13,7 +13,7 @@ from wdsbuild.curation.steps import Curator, used_fields
 from wdsbuild.dataset.manifest import MANIFEST
 from wdsbuild.dataset.run import RunInputs, load_inputs
 from wdsbuild.documents import Content, Tally, text_of
-from wdsbuild.encoders.base import Encoder, EncoderOptions
+from wdsbuild.encoders.base import Encoder
 from wdsbuild.encoders.raw import RawEncoder
 from wdsbuild.encoders.table import encoder_for
 from wdsbuild.errors import InputError, listing
@@ -248,10 +248,9 @@ def _load_tokenizer(call: Call, progress: Progress) -> Tokenizer:
 
 def _source(given: SourceSettings, found: Found, tokenizer: Tokenizer | None, curator: Curator) -> Source:
     if _is_the_benchmark(given, found, curator):
-        given = replace(given, reading=replace(given.reading, decontaminate=()))
+        given = replace(given, reading=given.reading.replace(decontaminate=()))
     recipe = given.recipe
-    options = EncoderOptions.of(recipe, used_fields(given.reading))
-    encoder = encoder_for(options, tokenizer)
+    encoder = encoder_for(recipe, tokenizer, used_fields(given.reading))
     if tokenizer and found.stores:
         agreement.check_encoder(found.stores[0], recipe, tokenizer, encoder)
     is_raw = given.split in recipe.raw

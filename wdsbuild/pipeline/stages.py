@@ -38,7 +38,7 @@ class Stages:
         flush_every = settings.runtime.flush_every
         vocab_size = corpus.tokenizer.vocab_size if corpus.tokenizer else None
         pad_id = corpus.tokenizer.pad_id if corpus.tokenizer else 0
-        layouts = {split: layout_of(as_dict(recipe), vocab_size, split) for split in settings.splits}
+        layouts = {split: layout_of(as_dict(recipe.values()), vocab_size, split) for split in settings.splits}
         container = container_for(recipe.format, recipe.compression)
         return cls(
             tokenizing=[Tokenizing(one.parser, one.encoder, recipe.split_seed, flush_every) for one in corpus.sources],

@@ -11,7 +11,6 @@ from wdsbuild.errors import DamagedError, NotFoundError, masked
 from wdsbuild.inputs.find.ours import SECTION_FOLDER, SECTION_NAME, SECTION_TABLE
 from wdsbuild.options import values
 from wdsbuild.options.fields import Reading
-from wdsbuild.options.parsing import select
 from wdsbuild.store import manifest as manifests
 from wdsbuild.store.manifest import CHAT_TEMPLATE, REMEDY, StoreManifest, damaged
 from wdsbuild.tokens.store import Folder, TokenStore
@@ -45,7 +44,7 @@ class OpenStore:
         options = masked(self.manifest.options)  # Version 1 recorded credentials.
         for name in ("where", "transform", "decontaminate"):
             options[name] = values.texts(options.get(name) or ())
-        return select(Reading, options)
+        return Reading.of(options)
 
     @property
     def section_names(self) -> list[str]:

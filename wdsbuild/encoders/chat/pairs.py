@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 from wdsbuild.documents import Skip
-from wdsbuild.encoders.base import EncoderOptions
 from wdsbuild.encoders.chat.anchors import common_prefix
 from wdsbuild.encoders.chat.conversations import (
     answer_of,
@@ -26,6 +25,7 @@ from wdsbuild.encoders.masks import EMPTY_ANSWER, Example
 from wdsbuild.encoders.own_text import text_of_turns, text_of_values
 from wdsbuild.encoders.pairs import Pair
 from wdsbuild.errors import BadData
+from wdsbuild.options.fields import Recipe
 from wdsbuild.remarks import SPECIAL_AS_TEXT, TEXT_PAIR
 from wdsbuild.tokenizing.tokenizer import Tokenizer
 
@@ -36,9 +36,9 @@ class PairPicker:
     columns = None
     advice = f"{_LAYOUTS}."
 
-    def __init__(self, tokenizer: Tokenizer, options: EncoderOptions) -> None:
+    def __init__(self, tokenizer: Tokenizer, options: Recipe, handled_fields: Sequence[str]) -> None:
         self._system_prompt = options.system_prompt
-        self._map = FieldMap(options.field, options.handled_fields, options.train_on)
+        self._map = FieldMap(options.field, handled_fields, options.train_on)
         self._eos = tokenizer.vocabulary.roles.get("eos_token")
         self.marks = self._map.marks("chosen", "rejected")
         self._renderer: Renderer | str

@@ -1,10 +1,10 @@
 """--chat: a record becomes a conversation, which a chat template renders."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from wdsbuild.documents import Several, Skip
-from wdsbuild.encoders.base import EncoderOptions
 from wdsbuild.encoders.chat.conversations import Conversation, conversation_of, is_empty_answer
 from wdsbuild.encoders.chat.fields import LAYOUTS, FieldMap, Fields
 from wdsbuild.encoders.chat.messages import WEIGHT, Message
@@ -12,6 +12,7 @@ from wdsbuild.encoders.chat.renderer import Renderer
 from wdsbuild.encoders.masks import EMPTY_ANSWER, Example
 from wdsbuild.encoders.own_text import text_of_turns
 from wdsbuild.errors import BadData
+from wdsbuild.options.fields import Recipe
 from wdsbuild.remarks import MASKED_EMPTY_ANSWER, SPECIAL_AS_TEXT
 from wdsbuild.tokenizing.tokenizer import Tokenizer
 
@@ -22,9 +23,9 @@ class ChatPicker:
     columns = None
     advice = f"{LAYOUTS}."
 
-    def __init__(self, tokenizer: Tokenizer, options: EncoderOptions) -> None:
+    def __init__(self, tokenizer: Tokenizer, options: Recipe, handled_fields: Sequence[str]) -> None:
         self._options = options
-        self._map = FieldMap(options.field, options.handled_fields, options.train_on)
+        self._map = FieldMap(options.field, handled_fields, options.train_on)
         self._renderer = Renderer(tokenizer, options)
         self.marks = self._map.marks("messages", "prompt", "chosen")
         self.fingerprint = self._renderer.fingerprint

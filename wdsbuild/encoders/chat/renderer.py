@@ -6,7 +6,6 @@ from functools import cached_property, partial
 
 import xxhash
 
-from wdsbuild.encoders.base import EncoderOptions
 from wdsbuild.encoders.chat import advice
 from wdsbuild.encoders.chat.adapting import Adapter
 from wdsbuild.encoders.chat.conversations import Conversation
@@ -19,6 +18,7 @@ from wdsbuild.encoders.chat.turns import TurnFinder
 from wdsbuild.encoders.masks import Example, TextRange
 from wdsbuild.encoders.own_text import text_of_turns
 from wdsbuild.errors import BadData, Error, UsageError
+from wdsbuild.options.fields import Recipe
 from wdsbuild.remarks import UNUSED_FIELD, remark
 from wdsbuild.tokenizing.tokenizer import Tokenizer
 
@@ -88,7 +88,7 @@ class Rendering:
 
 
 class Renderer:
-    def __init__(self, tokenizer: Tokenizer, options: EncoderOptions) -> None:
+    def __init__(self, tokenizer: Tokenizer, options: Recipe) -> None:
         vocabulary = tokenizer.vocabulary
         self._templates = load_templates(vocabulary, options.chat_template, options.template_var)
         _check(self._templates[0])
