@@ -12,7 +12,7 @@ import functools
 import time
 from collections import Counter, defaultdict
 from itertools import pairwise
-from types import MethodType, SimpleNamespace
+from types import MethodType
 
 import numpy as np
 
@@ -29,9 +29,9 @@ from wdsbuild.execution.machine import peak_memory
 from wdsbuild.execution.progress import Progress
 from wdsbuild.execution.runner import Runner
 from wdsbuild.execution.work import Done, Work
-from wdsbuild.options.resolve import resolve
 from wdsbuild.packing.permutation import sample_permutation
 from wdsbuild.pipeline.collect import Made, collect
+from wdsbuild.pipeline.job import parse_call, resolve
 from wdsbuild.pipeline.pack import Packing, pack_all
 from wdsbuild.pipeline.plan import Planner
 from wdsbuild.pipeline.provenance.ids import write_id_tables
@@ -150,21 +150,21 @@ def provenance(runner, store, selection, plans):
 
 def main(tokens, memory, stores, near_dedup):
     began = time.perf_counter()
-    settings = resolve("corpus", "out", {"shuffle": True, "dedup": True, "memory": memory})
-    recipe = settings.recipe
-    runner = OnPaper(InProcess(), Progress(quiet=True), Work("work"), settings.runtime.memory)
+    job = parse_call("corpus", "out", {"shuffle": True, "dedup": True, "memory": memory})
+    resolve(job)
+    recipe = job.recipe
+    runner = OnPaper(InProcess(), Progress(quiet=True), Work("work"), job.runtime.memory)
     layout = Layout("npy", "uint16", recipe.seq_len)
-    routes = [Route(*settings.splits, VALIDATION_SHARE)]
+    routes = [Route(*job.splits, VALIDATION_SHARE)]
     selectors = [ExactCopies({0}), *([NearCopies({0: recipe.similarity})] if near_dedup else [])]
 
     each = int(tokens // SECTION_TOKENS) // stores
     store = TokenStore.concat([through_a_store(each, layout.columns) for _ in range(stores)])
-    selection = route(runner, [store], routes, settings.splits, document_bytes_of(selectors))
+    selection = route(runner, [store], routes, job.splits, document_bytes_of(selectors))
     selection = apply_selectors(runner, selection, selectors)
-    packed = pack_all(runner, selection, routes, dict.fromkeys(settings.splits, Packing.of(recipe, layout, 0)))
-    planner = Planner.of(recipe, container_for("npy", "gzip"), dict.fromkeys(settings.splits, layout))
-    source = SimpleNamespace(name="corpus", weight=None, given=settings.sources[0])
-    train, validation = planner.plan([source], packed, runner)
+    packed = pack_all(runner, selection, routes, dict.fromkeys(job.splits, Packing.of(recipe, layout, 0)))
+    planner = Planner.of(recipe, container_for("npy", "gzip"), dict.fromkeys(job.splits, layout))
+    train, validation = planner.plan(job.sources, packed, runner)
     shuffled = shuffle(runner, train.mixed, sample_permutation(train.count, 0), layout, recipe.seq_len, train.starts)
     for start, stop in pairwise(train.starts.tolist()):
         charge("write", [shuffled.buckets.reader(bucket) for bucket in shuffled.buckets_between(start, stop)], files=3)

@@ -128,9 +128,11 @@ def _without_credentials(user_info: re.Match[str]) -> str:
     return user_info[0] if is_container else ""
 
 
-def warn(message: str) -> None:
-    """Write a warning to standard error, in one call so that the lines of several workers do not mix."""
-    print(f"warning: {printable(redact(message))}\n", end="", file=sys.stderr, flush=True)
+def warn(*messages: str) -> None:
+    """Write each warning to standard error, in one call so that the lines of several workers do not mix."""
+    for message in messages:
+        clearing = "\r\x1b[K" if sys.stderr and sys.stderr.isatty() else ""  # A progress bar may be on the line.
+        print(f"{clearing}warning: {printable(redact(message))}\n", end="", file=sys.stderr, flush=True)
 
 
 def printable(text: str) -> str:

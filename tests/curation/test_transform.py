@@ -147,7 +147,7 @@ def test_a_wrong_name(project, name, message):
 
 
 def test_workers_that_are_not_forked_load_their_own(project, monkeypatch):
-    monkeypatch.setattr("wdsbuild.pipeline.build.has_one_thread", lambda: False)
+    monkeypatch.setattr("wdsbuild.pipeline.prepare.has_one_thread", lambda: False)
     options = {"tokenizer": "none", "validation_frac": 0, "workers": 2}
     build(project / "a.jsonl", project / "out", transform=f"{project}/mine.py:clean", **options)
     assert rows(project / "out", member="txt") == ["DOC 0", "DOC 2", "DOC 4"]

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
+from tests.options.jobs import resolve
 from wdsbuild.errors import UsageError
-from wdsbuild.options.resolve import resolve
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_the_call_wins_over_its_config_file(tmp_path):
     config = tmp_path / "recipe.toml"
     config.write_text('inputs = ["a"]\nout = "there"\nseq-len = 8\nseed = 3\n[split]\ntest = "b"\n', "utf-8-sig")
     settings = resolve(None, None, {"config": config, "seq_len": 16})
-    assert (settings.out, settings.splits, settings.recipe.seq_len, settings.recipe.seed) == (
+    assert (settings.given_out, settings.splits, settings.recipe.seq_len, settings.recipe.seed) == (
         "there",
         ("train", "test"),
         16,

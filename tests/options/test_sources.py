@@ -4,8 +4,8 @@ import re
 
 import pytest
 
+from tests.options.jobs import resolve
 from wdsbuild.errors import UsageError
-from wdsbuild.options.resolve import resolve
 
 CONFIG = """
 max-epochs = 2
@@ -33,7 +33,7 @@ def config(tmp_path):
 
 
 def sources(settings):
-    return [(one.inputs, one.weight, one.reading.text_key, one.recipe.max_epochs) for one in settings.sources]
+    return [(one.given, one.weight, one.reading.text_key, one.recipe.max_epochs) for one in settings.sources]
 
 
 @pytest.mark.parametrize("mix", ["code=5", ["code=5"], {"code": 5}])
@@ -53,7 +53,7 @@ def test_a_mix_that_would_lose_a_source_or_its_options_is_refused(config, mix):
 def test_a_mix_that_loses_nothing_replaces_the_configs(config):
     config.write_text('mix = ["a=1", {input = "b", weight = 1}]')
     settings = resolve(None, "out", {"config": config, "mix": ["b=3", "a=2", "d=1"]})
-    assert [(one.inputs, one.weight) for one in settings.sources] == [("b", 3), ("a", 2), ("d", 1)]
+    assert [(one.given, one.weight) for one in settings.sources] == [("b", 3), ("a", 2), ("d", 1)]
 
 
 def test_a_repeatable_option_keeps_the_configs_entries(config):
@@ -78,12 +78,12 @@ def test_an_ambiguous_mix_is_refused(config):
 def test_a_split_has_a_table_or_just_its_input(config):
     config.write_text('min-chars = 3\n[split]\ntrain = ["a", "b"]\n[split.test]\ninput = "c"\ntext-key = "q"\n')
     found = resolve(None, "out", {"config": config}).sources
-    assert [(one.split, one.inputs, one.reading.text_key, one.reading.min_chars) for one in found] == [
+    assert [(one.split, one.given, one.reading.text_key, one.reading.min_chars) for one in found] == [
         ("train", ["a", "b"], "text", 3),
         ("test", "c", "q", 3),
     ]
     found = resolve(None, "out", {"config": config, "split": ["x=d", "test=e", "test=f"]}).sources
-    assert [(one.split, one.inputs, one.reading.text_key) for one in found] == [
+    assert [(one.split, one.given, one.reading.text_key) for one in found] == [
         ("train", ["a", "b"], "text"),
         ("test", ["e", "f"], "q"),
         ("x", "d", "text"),

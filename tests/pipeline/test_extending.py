@@ -108,7 +108,7 @@ def test_a_step(monkeypatch, documents, tmp_path, out, suffix):
 
 
 def test_a_selector(small_parcels, monkeypatch, corpus, documents, out):
-    monkeypatch.setattr(selectors, "SELECTORS", [*selectors.SELECTORS, lambda recipe, corpus: Short()])
+    monkeypatch.setattr(selectors, "SELECTORS", [*selectors.SELECTORS, lambda job: Short()])
     manifest = build(corpus, out, tokenizer="none", validation_frac=0, dedup=True, workers=2, memory="60kB")
     mean = np.mean([len(text.encode()) for text in documents])
     wanted = [text for text in documents if len(text.encode()) >= mean]

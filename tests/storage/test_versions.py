@@ -93,7 +93,7 @@ def test_a_build_resumes_once_the_original_is_back(tmp_path, monkeypatch, option
         return start_executor(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(StorageError, match=r"b\.jsonl changed"):
-        patch.setattr("wdsbuild.pipeline.build.start_executor", replace_and_start)
+        patch.setattr("wdsbuild.pipeline.job.start_executor", replace_and_start)
         build(folder, tmp_path / "out", **options)
     (tmp_path / "original").replace(second)
     build(folder, tmp_path / "out", **options)

@@ -17,32 +17,31 @@ _ESCAPES = {"n": "\n", "t": "\t", "\\": "\\"}
 def run_build(inputs: list[str], as_json: bool = False, **options: Any) -> None:
     from wdsbuild.inspection import summary
     from wdsbuild.pipeline.build import run
-    from wdsbuild.pipeline.call import build_call
+    from wdsbuild.pipeline.prepare import prepare
 
-    call = build_call(inputs or None, options.pop("out", None), _unescaped(options))
-    settings = call.settings
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # A scheduler's kill tidies up as Ctrl-C does.
-    result = run(call)
+    job = prepare(inputs or None, options.pop("out", None), _unescaped(options))
+    result = run(job)
     if as_json:
         show(json.dumps(result, indent=2))
-    elif settings.runtime.dry_run:
+    elif job.runtime.dry_run:
         show(summary.of_estimate(result))
-    elif not settings.runtime.quiet:
-        show(summary.of_build(result, settings.out, call.input_names))
+    elif not job.runtime.quiet:
+        show(summary.of_build(result, job.given_out, job.input_names))
 
 
 def run_tokenize(inputs: list[str], as_json: bool = False, **options: Any) -> None:
     from wdsbuild.inspection.store_summary import of_tokenize
-    from wdsbuild.pipeline.call import tokenize_call
     from wdsbuild.pipeline.make_store import run
+    from wdsbuild.pipeline.prepare import prepare
 
-    call = tokenize_call(inputs or None, options.pop("out", None), _unescaped(options))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    result = run(call)
+    job = prepare(inputs or None, options.pop("out", None), _unescaped(options), for_store=True)
+    result = run(job)
     if as_json:
         show(json.dumps(result, indent=2))
-    elif not call.settings.runtime.quiet:
-        show(of_tokenize(result, call.settings.out))
+    elif not job.runtime.quiet:
+        show(of_tokenize(result, job.given_out))
 
 
 def _unescaped(options: dict[str, Any]) -> dict[str, Any]:

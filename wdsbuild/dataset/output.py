@@ -19,7 +19,7 @@ from wdsbuild.dataset.lock import locked
 from wdsbuild.dataset.manifest import CLAIM, MANIFEST, RUN, pretty
 from wdsbuild.dataset.names import refuse_links_out
 from wdsbuild.dataset.staging import STAGING_FOLDER, Staging
-from wdsbuild.errors import Error, InputError, StorageError, UsageError, listing
+from wdsbuild.errors import Error, InputError, StorageError, UsageError, listing, warn
 from wdsbuild.fingerprints import digest
 from wdsbuild.options.fields import Runtime
 from wdsbuild.storage.local import PARTIAL_PREFIX
@@ -38,8 +38,6 @@ def work_url(out: str, work_dir: str | None) -> str:
 
 class Messages(Protocol):
     def say(self, message: str) -> None: ...
-
-    def warn(self, message: str) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -192,7 +190,7 @@ class OutputFolder:
         try:
             self._remove_work()
         except StorageError as error:
-            self.progress.warn(f"The {self._request.claim.kind} is whole, but its work files are left. {error}")
+            warn(f"The {self._request.claim.kind} is whole, but its work files are left. {error}")
 
     def tidy_after(self, error: BaseException) -> None:
         with suppress(Error):

@@ -10,7 +10,7 @@ from wdsbuild.dataset import manifest as manifests
 from wdsbuild.dataset.manifest import CARD, MANIFEST, RUN, TOKENIZER_FOLDER, Manifest, pretty
 from wdsbuild.dataset.output import OutputFolder
 from wdsbuild.dataset.provenance import index as provenance
-from wdsbuild.errors import DamagedError, StorageError, listing, redact
+from wdsbuild.errors import DamagedError, StorageError, listing, redact, warn
 
 _CONTENT_HASH = re.compile(rb'(config_name: "[^"]+"\r?\n  description: "Content )([0-9a-f]{16})')
 
@@ -26,7 +26,7 @@ def up_to_date(output: OutputFolder) -> Manifest | None:
     except DamagedError:
         missing = [MANIFEST]
     if missing:
-        progress.warn(f"Building again, as these are missing or damaged: {listing(missing, 5)}.")
+        warn(f"Building again, as these are missing or damaged: {listing(missing, 5)}.")
         return None
     progress.say(f"{output.url} is up to date. Its shards have their sizes; `wdsbuild verify` reads them.")
     url_prefix = output.runtime.url_prefix
@@ -60,7 +60,7 @@ def _write_card(output: OutputFolder, folder: str, manifest: Manifest) -> None:
     kept = _with_content_hashes(present, card.render(manifest))
     if kept != present:
         storage.write(storage.join(folder, CARD), kept)
-    output.progress.warn(f"{url} is yours, or was edited, so it stays. {card.advice(kept, manifest)}")
+    warn(f"{url} is yours, or was edited, so it stays. {card.advice(kept, manifest)}")
 
 
 def _with_content_hashes(edited_card: bytes, new_card: bytes) -> bytes:

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NoReturn
 
@@ -33,17 +33,8 @@ class Progress:
         return time.process_time() - self._processor_start
 
     def say(self, message: str) -> None:
-        if not self._quiet:
-            self._print(message)
-
-    def warn(self, message: str) -> None:
-        self._print(f"warning: {message}")
-
-    def warn_of(self, warnings: Iterable[str]) -> None:
-        for warning in warnings:
-            self.warn(warning)
-
-    def _print(self, message: str) -> None:
+        if self._quiet:
+            return
         if self._bar is not None:
             self._bar.clear()
         print(printable(redact(message)), file=sys.stderr, flush=True)

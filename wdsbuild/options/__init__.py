@@ -7,7 +7,6 @@ formats.py   what each --format implies, and what it cannot hold
 keywords.py  the options as typed keywords, which tools/make_reference.py writes
 parsing.py   parses options by name, and says which is unknown or wrong
 config.py    reads --config, and lays the call over it
-sources.py   the sources of a call, and the options that their tables may set
 resolve.py   fills in the defaults that depend on other options, and refuses what makes no sense
 
 This package imports only the standard library, so that `--help` answers at once.

@@ -1,84 +1,16 @@
-"""From what a user gave to complete, consistent settings."""
+"""From the options that are given to a complete recipe, and the conflicts that no single declaration can state."""
 
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 from wdsbuild.errors import UsageError, listing
-from wdsbuild.options.config import with_config
-from wdsbuild.options.fields import OPTIONS, TRAIN, VALIDATION, Reading, Recipe, Runtime, flag_of
-from wdsbuild.options.formats import format_conflicts, implied_by_format, mask_conflicts, split_name_conflicts
-from wdsbuild.options.kinds import shared_out
-from wdsbuild.options.parsing import Given, parse
-from wdsbuild.options.sources import GivenSource, given_sources, naming, validation_splits
+from wdsbuild.options.fields import OPTIONS, TRAIN, Recipe, flag_of
+from wdsbuild.options.formats import format_conflicts, implied_by_format, split_name_conflicts
+from wdsbuild.options.parsing import Given
 
 DEBUG_DOCUMENTS = 1000
 
 
-@dataclass(frozen=True)
-class SourceSettings:
-    """Documents that are read alike and go to one place: a plain build's inputs, a given split, or a mixed source."""
-
-    inputs: object
-    """Paths, URLs or an iterable, as the user gave them."""
-    reading: Reading
-    recipe: Recipe
-    """The build's, but for what the source's table sets."""
-    split: str | None
-    """None where documents are routed by their hash."""
-    held_out: str | None
-    """The split for those of its documents that are held out, if any are."""
-    weight: float | None
-    name: str | None
-    table: str | None
-    """What an error calls its table, if it has one."""
-
-    def differences_from(self, recipe: Recipe) -> dict[str, object]:
-        """The options of its own recipe that are not as in `recipe`."""
-        shared = recipe.values()
-        return {name: value for name, value in self.recipe.values().items() if value != shared[name]}
-
-
-@dataclass(frozen=True)
-class Settings:
-    sources: list[SourceSettings]
-    out: str
-    recipe: Recipe
-    runtime: Runtime
-    splits: tuple[str, ...]
-    """The splits that documents go to, in order. Subsets are not among them."""
-
-
-Completer = Callable[[list[GivenSource], str, Given], Given]
-"""Takes a call's sources, output folder and options, before any default is filled in. Returns options to add.
-
-It may also replace the sources in their list, as when a folder turns out to hold several splits.
-"""
-
-
-def resolve(inputs: object, out: object, options: Mapping[str, object], complete: Completer | None = None) -> Settings:
-    """Check a call of `build`. What the call gives wins over its `config` file."""
-    merged = with_config({**options, "inputs": inputs, "out": out})
-    inputs = merged.pop("inputs", None)
-    out = merged.pop("out", os.devnull if merged.get("dry_run") else None)
-    if not isinstance(out, str | os.PathLike) or not os.fspath(out):
-        raise UsageError("No output folder was given. Pass --out DIR.")
-    given = parse(merged, OPTIONS)
-    asked = given_sources(inputs, given)
-    given |= complete(asked, os.fspath(out), given) if complete else {}
-    given, by_source = shared_out(given, [source.options for source in asked], [source.split for source in asked])
-    recipe = resolve_recipe(given)
-    runtime = Runtime.of(given)
-    _refuse(_validation_conflicts(recipe, given))
-    sources = list(map(_source, asked, _held_out_splits(asked, recipe), by_source))
-    splits = [split for source in sources for split in (source.split or TRAIN, source.held_out) if split]
-    settings = Settings(sources, os.fspath(out), recipe, runtime, tuple(dict.fromkeys(splits)))
-    _refuse(_split_conflicts(settings, given))
-    _refuse(_curation_conflicts(asked, given))
-    return settings
-
-
-def resolve_recipe(given: Given) -> Recipe:
+def recipe_of(given: Given) -> Recipe:
     """Fill in the defaults that follow from other options."""
     asked = Recipe.of(given)
     implied: Given = {}
@@ -95,7 +27,7 @@ def resolve_recipe(given: Given) -> Recipe:
     if asked.template is not None and asked.completion is None:
         implied["train_on"] = "all"
     recipe = Recipe.of(implied | dict(given))
-    _refuse(_recipe_conflicts(recipe, given))
+    refuse(_recipe_conflicts(recipe, given))
 
     masked = (recipe.boundaries or recipe.pads or recipe.has_answers) and not recipe.preference
     too_long = recipe.too_long
@@ -111,7 +43,7 @@ def resolve_recipe(given: Given) -> Recipe:
     return recipe.replace(boundaries=boundaries, too_long=too_long, limit=limit, dedup=dedup)
 
 
-def _refuse(conflicts: Iterator[str]) -> None:
+def refuse(conflicts: Iterator[str]) -> None:
     for conflict in conflicts:
         raise UsageError(conflict)
 
@@ -180,7 +112,7 @@ def _preference_conflicts(recipe: Recipe, used: set[str]) -> Iterator[str]:
         )
 
 
-def _validation_conflicts(recipe: Recipe, given: Given) -> Iterator[str]:
+def validation_conflicts(recipe: Recipe, given: Given) -> Iterator[str]:
     for name in ("validation_frac", "validation_tokens", "validation_by_source"):
         if given.get("split") and given.get(name):
             yield f"--split and {flag_of(name)} do not go together: given splits are not routed."
@@ -195,20 +127,7 @@ def _validation_conflicts(recipe: Recipe, given: Given) -> Iterator[str]:
         yield "--validation-by-source has nothing to hold out with --validation-frac 0."
 
 
-def _curation_conflicts(sources: Sequence[GivenSource], given: Given) -> Iterator[str]:
-    """An option of the call needs its partner in any source, and one of a table needs it in that source."""
-    for name, partner in [(name, option.tunes) for name, option in OPTIONS.items() if option.tunes]:
-        has_partner = [bool((given | source.options).get(partner)) for source in sources]
-        if name in given and not any(has_partner):
-            yield f"{flag_of(name)} needs {flag_of(partner)}."
-        for source, is_met in zip(sources, has_partner):
-            if name in source.options and not is_met:
-                yield f"In {source.table}: {flag_of(name)} needs {flag_of(partner)}."
-
-
-def _split_conflicts(settings: Settings, given: Given) -> Iterator[str]:
-    recipe = settings.recipe
-    splits = settings.splits
+def split_conflicts(recipe: Recipe, splits: Sequence[str], given: Given) -> Iterator[str]:
     named = [("--limit", split) for split in recipe.limit if split]
     named += [("--subset", split) for split, _ in recipe.subset.values()]
     named += [("--raw", split) for split in recipe.raw]
@@ -224,20 +143,3 @@ def _split_conflicts(settings: Settings, given: Given) -> Iterator[str]:
     if len(set(every)) < len(every):
         yield f"Each split and subset needs a name of its own, but they are: {listing((*splits, *recipe.subset))}."
     yield from split_name_conflicts(recipe, (*splits, *recipe.subset))
-
-
-def _held_out_splits(sources: list[GivenSource], recipe: Recipe) -> Sequence[str | None]:
-    if recipe.validation_by_source:
-        return validation_splits(sources)
-    return [VALIDATION if recipe.validation_frac or recipe.validation_tokens else None] * len(sources)
-
-
-def _source(source: GivenSource, held_out: str | None, own: Given) -> SourceSettings:
-    reading = Reading.of(own)
-    with naming(source.table):
-        recipe = resolve_recipe(own)
-        if source.split not in recipe.raw:
-            _refuse(mask_conflicts(recipe))
-    return SourceSettings(
-        source.inputs, reading, recipe, source.split, held_out, source.weight, source.name, source.table
-    )

@@ -2,10 +2,11 @@
 
     prepare ─▶ tokenize ─▶ token store ─▶ select ─▶ pack ─▶ plan ─▶ shuffle ─▶ write ─▶ accounts
 
-call.py       finds the inputs, and settles the options with those that stores bring (agreement.py)
+job.py        Job: a call and its options; source.py has its sources
+find.py       finds the inputs, and adds the options that stores bring (agreement.py)
 make_store.py `tokenize`: the first stage alone, kept as a store
 join.py       puts given stores and tokenized files in order, and applies limits to the stores
-prepare.py    checks the call against the world: the sources, the tokenizer, the container
+prepare.py    the start of both commands: parse, find, resolve, load
 stages.py     the options, resolved into what each stage takes
 identity.py   the keys by which a build and its saved work are known
 parcels.py    cuts sources into the inputs of tokenizing tasks; collect.py puts their results in order

@@ -29,10 +29,11 @@ from wdsbuild.documents import Tally
 from wdsbuild.options.fields import TRAIN, Reading, Recipe
 from wdsbuild.packing import mixing
 from wdsbuild.pipeline.collect import Tokenized
+from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.plan import SplitPlan
-from wdsbuild.pipeline.prepare import Corpus, Source
 from wdsbuild.pipeline.provenance.volumes import UsageTable, usage_of
 from wdsbuild.pipeline.select.selection import Selection
+from wdsbuild.pipeline.source import Source
 from wdsbuild.pipeline.write import Receipts, ShardReceipt
 from wdsbuild.tokenizing.tokenizer import Tokenizer
 from wdsbuild.tokens.section import Counts
@@ -42,21 +43,24 @@ from wdsbuild.tokens.section import Counts
 class Accounts:
     """What the stages have counted, before any shard is written."""
 
-    corpus: Corpus
-    recipe: Recipe
+    job: Job
     tokenized: Sequence[Tokenized]
     selection: Selection
     plans: Sequence[SplitPlan]
 
     @property
+    def recipe(self) -> Recipe:
+        return self.job.recipe
+
+    @property
     def source_names(self) -> list[str]:
-        return [for_manifest(source.name) for source in self.corpus.sources]
+        return [for_manifest(source.name) for source in self.job.sources]
 
     def counts(self) -> Counts:
         """Of all that was read. Raw records are no tokens, and count only as records."""
-        total = Counts(Tally(passed_over=len(self.corpus.passed_over)))
-        total.tally.add(Tally(passed_over_names=self.corpus.passed_over))
-        for source, own in zip(self.corpus.sources, self.tokenized):
+        total = Counts(Tally(passed_over=len(self.job.passed_over)))
+        total.tally.add(Tally(passed_over_names=self.job.passed_over))
+        for source, own in zip(self.job.sources, self.tokenized):
             total.add(Counts(own.counts.tally, ids=own.counts.ids) if source.split in self.recipe.raw else own.counts)
         return total
 
@@ -80,8 +84,8 @@ class Accounts:
             for plan in self.plans
         }
         volumes = [receipt.volume for receipt in receipts.volumes]
-        earlier = [dataset.link_from(out) for dataset in self.corpus.earlier]
-        return Index(shards_hash(manifest), orders, volumes, id_tables, earlier, self.corpus.templates)
+        earlier = [dataset.link_from(out) for dataset in self.job.earlier]
+        return Index(shards_hash(manifest), orders, volumes, id_tables, earlier, self.job.templates)
 
     def manifest(self, receipts: Receipts, container: Container) -> Manifest:
         usage = usage_of(receipts.volumes)
@@ -90,8 +94,8 @@ class Accounts:
         counts_agree = all(sum(shard.samples for shard in split.shards) == split.samples for split in splits.values())
         if not (counts_agree and ledger.documents.balances and all(split.tokens.balances for split in splits.values())):
             raise RuntimeError(f"The ledger does not balance, which is a fault in wdsbuild. Please report it: {ledger}")
-        tokenizer = self.corpus.tokenizer
-        info = tokenizer_info(self.recipe.tokenizer, tokenizer, self.corpus.engine) if tokenizer else None
+        tokenizer = self.job.tokenizer
+        info = tokenizer_info(self.recipe.tokenizer, tokenizer, self.job.engine) if tokenizer else None
         manifest = Manifest(
             PAIRS_VERSION if self.recipe.preference else container.format_version,
             self._flat_recipe(),
@@ -100,7 +104,7 @@ class Accounts:
             splits,
             self._mixed_sources(usage),
             PROVENANCE_VERSION,
-            curation=_curation(self.corpus.sources),
+            curation=_curation(self.job.sources),
         )
         return with_checksum(manifest)
 
@@ -138,10 +142,10 @@ class Accounts:
             return receipt.shard
         (entry,), _ = mixing.end_to_end(plan.mixed.quotas, first_sample, first_sample + 1)
         packed = plan.mixed.sources[entry]
-        own_weight = self.corpus.sources[packed.documents.source].weight
+        own_weight = self.job.sources[packed.documents.source].weight
         if own_weight is None:
             return receipt.shard
-        share = own_weight / sum(source.weight or 0 for source in self.corpus.sources)
+        share = own_weight / sum(source.weight or 0 for source in self.job.sources)
         weight = share * receipt.tokens.written / packed.tokens if plan.name == TRAIN else 0
         return msgspec.structs.replace(receipt.shard, source=packed.documents.source, weight=weight)
 
@@ -154,17 +158,17 @@ class Accounts:
                 if plan.layout.format != RAW:
                     tokens.add(splits[plan.name].tokens)
         kept = sum(split.documents or 0 for split in splits.values())
-        return ledger_of(self.counts(), kept, losses, tokens, benchmarks_of(self.corpus.sources))
+        return ledger_of(self.counts(), kept, losses, tokens, benchmarks_of(self.job.sources))
 
     def _mixed_sources(self, usage: UsageTable) -> list[MixedSource]:
-        weights = sum(source.weight or 0 for source in self.corpus.sources)
+        weights = sum(source.weight or 0 for source in self.job.sources)
         if not weights:
             return []
         mixed = next(plan.mixed for plan in self.plans if plan.name == TRAIN)
         train_tokens = sum(used.tokens for (_, split), used in usage.items() if split == TRAIN)
         entries = []
         for packed, quota in zip(mixed.sources, mixed.quotas):
-            source = self.corpus.sources[packed.documents.source]
+            source = self.job.sources[packed.documents.source]
             entries.append(
                 MixedSource(
                     name=for_manifest(source.name),
@@ -179,10 +183,10 @@ class Accounts:
 
     def _flat_recipe(self) -> dict[str, object]:
         recipe = recorded_options(self.recipe.values())
-        own_options = [recorded_options(source.given.differences_from(self.recipe)) for source in self.corpus.sources]
+        own_options = [recorded_options(source.differences_from(self.recipe)) for source in self.job.sources]
         if any(own_options):
             recipe["source_options"] = own_options
-        readings = list(map(_common_reading, self.corpus.sources))
+        readings = list(map(_common_reading, self.job.sources))
         return recipe | (readings[0] if all(reading == readings[0] for reading in readings) else {"reading": readings})
 
 
@@ -203,7 +207,7 @@ def _common_reading(source: Source) -> dict[str, object]:
 def _curation(sources: Sequence[Source]) -> list[Curation]:
     entries = []
     for source in sources:
-        recipe = source.given.recipe
+        recipe = source.recipe
         copies: dict[str, object] = {"dedup": True} if recipe.dedup else {}
         if recipe.near_dedup:
             copies = {"near_dedup": True, "similarity": recipe.similarity}

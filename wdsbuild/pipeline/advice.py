@@ -10,13 +10,13 @@ from wdsbuild.dataset.manifest import MANIFEST
 from wdsbuild.documents import CONTAMINATED
 from wdsbuild.errors import InputError, UsageError, listing
 from wdsbuild.options.fields import TRAIN, Recipe
-from wdsbuild.options.resolve import Settings
 from wdsbuild.pipeline.accounts import Accounts
 from wdsbuild.pipeline.collect import Tokenized
+from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.plan import Planner, SplitPlan
-from wdsbuild.pipeline.prepare import Source
 from wdsbuild.pipeline.samples.packed import Packed
 from wdsbuild.pipeline.select.selection import Selection
+from wdsbuild.pipeline.source import Source
 from wdsbuild.tokens.section import Counts
 
 _NOTABLE_LOSS = 0.05
@@ -37,20 +37,20 @@ _REMEDIES = {
 """By the reason for which documents were dropped."""
 
 
-def on_call(settings: Settings, planner: Planner) -> Iterator[str]:
+def on_call(job: Job, planner: Planner) -> Iterator[str]:
     """Warnings about the options alone."""
-    recipe = settings.recipe
-    layout = planner.layouts[settings.splits[0]]
+    recipe = job.recipe
+    layout = planner.layouts[job.splits[0]]
     least = planner.even_shard_bytes(layout, layout.length or 1, samples=1, shards=1)
     if recipe.max_size and recipe.max_size < least:
         raise UsageError(
             f"--max-size {recipe.max_size:,} is under one sample's {least:,} bytes. Give a unit, as in 500MB."
         )
     if planner.container.trainer_mixes:
-        _refuse_to_join_sources(settings)
+        _refuse_to_join_sources(job)
     if recipe.format == "open-lm":
         _refuse_what_open_lm_drops(recipe)
-    yield from _on_output(settings, planner.container)
+    yield from _on_output(job, planner.container)
 
 
 def _refuse_what_open_lm_drops(recipe: Recipe) -> None:
@@ -61,11 +61,11 @@ def _refuse_what_open_lm_drops(recipe: Recipe) -> None:
         raise UsageError(f"{rule}. For a model with seq_len {recipe.seq_len}, pass --seq-len {recipe.seq_len + 1}.")
 
 
-def _refuse_to_join_sources(settings: Settings) -> None:
+def _refuse_to_join_sources(job: Job) -> None:
     """Refuse what cannot be done while each source keeps shards of its own."""
-    recipe = settings.recipe
+    recipe = job.recipe
     rule = f"With --format {recipe.format}, each source of a mix has shards of its own"
-    sources = Counter(split for source in settings.sources for split in (source.split or TRAIN, source.held_out))
+    sources = Counter(split for source in job.sources for split in (source.split or TRAIN, source.held_out))
     if recipe.shards and recipe.shards < sources[TRAIN]:
         raise UsageError(f"{rule}, so --shards must be at least {sources[TRAIN]}.")
     for name, (origin, _) in recipe.subset.items():
@@ -76,10 +76,10 @@ def _refuse_to_join_sources(settings: Settings) -> None:
             )
 
 
-def _on_output(settings: Settings, container: Container) -> Iterator[str]:
+def _on_output(job: Job, container: Container) -> Iterator[str]:
     """Warnings about the folder that is written."""
-    runtime = settings.runtime
-    out = storage.absolute(settings.out)
+    runtime = job.runtime
+    out = job.out
     yield from lists.warnings(container, out, runtime.url_prefix)
     replaces = (runtime.overwrite or runtime.fresh) and not runtime.dry_run
     if container.replacement_warning and replaces and storage.stat(storage.join(out, MANIFEST)):
@@ -140,7 +140,7 @@ def on_plan(accounts: Accounts) -> Iterator[str]:
     main = _main_plan(accounts.plans)
     if not main.count:
         raise InputError(_why_empty(accounts, main))
-    id_keys = {source.name: key for source in accounts.corpus.sources if (key := source.parser.reading.id_key)}
+    id_keys = {source.name: key for source in accounts.job.sources if (key := source.parser.reading.id_key)}
     if id_keys and not counts.ids:
         keys = listing(map(repr, dict.fromkeys(id_keys.values())))
         raise InputError(f"No record of {listing(id_keys)} has the field {keys} that --id-key names. Check its name.")
@@ -155,7 +155,7 @@ def on_plan(accounts: Accounts) -> Iterator[str]:
                 enough = 1 << len(counts.length_histogram)
                 hint = f"With --seq-len {enough}, all would fit." if enough > recipe.seq_len else "See --train-on."
                 yield f"{dropped[reason]:,} {plan.name} examples were dropped as {reason}. {hint}"
-    yield from on_shares(recipe, accounts.corpus.sources, accounts.plans)
+    yield from on_shares(recipe, accounts.job.sources, accounts.plans)
 
 
 def on_shares(recipe: Recipe, sources: Sequence[Source], plans: Sequence[SplitPlan]) -> Iterator[str]:
@@ -205,8 +205,8 @@ def no_documents(counts: Counts, names: str) -> str:
 
 
 def _why_empty(accounts: Accounts, plan: SplitPlan) -> str:
-    sources = [source for source in accounts.corpus.sources if plan.name in source.route.splits]
-    names = listing([one.name for source in sources for one in source.found.inputs], 5)
+    sources = [source for source in accounts.job.sources if plan.name in source.route.splits]
+    names = listing([one.name for source in sources for one in source.inputs], 5)
     counts = accounts.counts()
     if counts.tally.read == sum(counts.tally.skipped.values()):
         return no_documents(counts, names)
@@ -228,7 +228,7 @@ def _shortfall(accounts: Accounts, plan: SplitPlan) -> str:
         return f"its {too_few}. {more}, or lower {hint}."
     if dropped:
         return f"all its documents were dropped ({_reasons(dropped)}).{remedies}"
-    if recipe.validation_frac and accounts.corpus.earlier:
+    if recipe.validation_frac and accounts.job.earlier:
         return "no document that an earlier dataset left untrained was routed to it. Add input."
     if recipe.validation_frac:
         return "no document was routed to it. Add input, or change --validation-frac."

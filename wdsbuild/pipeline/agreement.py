@@ -9,7 +9,7 @@ from wdsbuild.fingerprints import UNREPEATABLE
 from wdsbuild.options.fields import OPTIONS, Recipe, flag_of, names_of, rendering_options
 from wdsbuild.options.option import Stage
 from wdsbuild.options.parsing import Given
-from wdsbuild.options.sources import GivenSource, naming
+from wdsbuild.pipeline.source import Source, naming
 from wdsbuild.store.manifest import CHAT_TEMPLATE
 from wdsbuild.store.opened import OpenStore
 from wdsbuild.tokenizing.tokenizer import Tokenizer
@@ -20,12 +20,12 @@ def _exact_options() -> list[str]:
     return [name for name in names_of(Stage.ENCODE) if not OPTIONS[name].by_content]
 
 
-def options_brought(sources: Sequence[tuple[GivenSource, Sequence[OpenStore]]], given: Given) -> Given:
+def options_brought(sources: Sequence[Source], given: Given) -> Given:
     """The options that a build must have for the stores of its sources, and that are not `given`.
 
     If some stores hold chat and others text, say, the options that differ are added to each source's own instead.
     """
-    stores = [store for _, own in sources for store in own]
+    stores = [store for source in sources for store in source.stores]
     if not stores:
         return {}
     rendering = rendering_options()
@@ -34,7 +34,8 @@ def options_brought(sources: Sequence[tuple[GivenSource, Sequence[OpenStore]]], 
     _refuse_differences(wrapping, ("bos", "eos"))
     if given.get("tokenizer") == "none":
         raise _contradiction(stores[0], "tokenizer", _shown(stores[0], "tokenizer"), "none")
-    for source, own in sources:
+    for source in sources:
+        own = source.stores
         with naming(source.table):
             _refuse_differences(own, rendering)
             for name, asked in (given | source.options).items() if own else ():
@@ -44,7 +45,8 @@ def options_brought(sources: Sequence[tuple[GivenSource, Sequence[OpenStore]]], 
     brought = _options_of((wrapping or stores)[0])
     if any(_encoding_of(store)[name] != _encoding_of(stores[0])[name] for store in stores for name in rendering):
         brought = {name: value for name, value in brought.items() if name not in rendering}
-        for source, own in sources:
+        for source in sources:
+            own = source.stores
             for name, value in _options_of(own[0]).items() if own else ():
                 if name in rendering and name not in given:
                     source.options.setdefault(name, value)
@@ -78,12 +80,10 @@ def _option_of(store: OpenStore, name: str) -> object:
     return store.manifest.options.get(name, OPTIONS[name].default)
 
 
-def check_reading(
-    store: OpenStore, source: GivenSource, given: Given, *, text_beside: bool, text_anywhere: bool
-) -> None:
+def check_reading(store: OpenStore, source: Source, given: Given, *, text_anywhere: bool) -> None:
     """Refuse a reading option that differs from the store's, unless there is text for it to apply to.
 
-    `text_beside` says that `source` has files of text too, and `text_anywhere` that any source has.
+    `text_anywhere` says that any source has files of text.
     """
     if source.split in given.get("raw", ()):
         raise UsageError(f"--raw {source.split} keeps records, but the store {store.name} has only their tokens.")
@@ -102,7 +102,7 @@ def check_reading(
         if name == "where" or OPTIONS[name].by_content:  # `check_curation` compares those, once they are loaded.
             continue
         # --min-chars says which documents are wanted, and so concerns a store even if text is read beside it.
-        applies_to_text = (text_beside if name in source.options else text_anywhere) and name != "min_chars"
+        applies_to_text = (bool(source.files) if name in source.options else text_anywhere) and name != "min_chars"
         if masked(asked.get(name, made_with)) != made_with and not applies_to_text:
             raise _contradiction(store, name, _value(made_with), _value(asked[name]))
 

@@ -2,28 +2,25 @@
 
 from typing import Any, Unpack
 
-from wdsbuild import storage
 from wdsbuild.dataset.claim import Claim
 from wdsbuild.dataset.manifest import Manifest, as_dict
 from wdsbuild.dataset.output import OutputFolder, Request, open_output, work_url
 from wdsbuild.dataset.publish import publish, up_to_date
-from wdsbuild.execution.machine import has_one_thread, peak_memory
-from wdsbuild.execution.progress import Progress
-from wdsbuild.execution.runner import Runner, start_executor
-from wdsbuild.execution.work import Work
+from wdsbuild.errors import warn
+from wdsbuild.execution.machine import peak_memory
+from wdsbuild.execution.runner import Runner
 from wdsbuild.fingerprints import digest
 from wdsbuild.options.keywords import BuildKeywords, Inputs, Location
-from wdsbuild.options.resolve import Settings
 from wdsbuild.packing.permutation import sample_permutation
 from wdsbuild.pipeline import advice
-from wdsbuild.pipeline.call import Call, build_call
 from wdsbuild.pipeline.dry_run import dry_run
 from wdsbuild.pipeline.identity import claim_of, file_groups, tokenizer_copies
-from wdsbuild.pipeline.join import join_sources
+from wdsbuild.pipeline.job import Job
+from wdsbuild.pipeline.join import tokenize_sources
 from wdsbuild.pipeline.parcels import known_size
 from wdsbuild.pipeline.plan import SplitPlan
 from wdsbuild.pipeline.planning import plan_build
-from wdsbuild.pipeline.prepare import Corpus, prepare
+from wdsbuild.pipeline.prepare import prepare
 from wdsbuild.pipeline.provenance.funnel import write_funnels
 from wdsbuild.pipeline.provenance.ids import write_id_tables
 from wdsbuild.pipeline.provenance.volumes import cut_into_volumes, volume_tasks
@@ -32,7 +29,6 @@ from wdsbuild.pipeline.samples import Samples
 from wdsbuild.pipeline.samples.shuffled import shuffle
 from wdsbuild.pipeline.space import DiskWatch
 from wdsbuild.pipeline.stages import Stages
-from wdsbuild.pipeline.tokenize import tokenize
 from wdsbuild.pipeline.write import Receipts, shard_tasks, write
 from wdsbuild.version import __version__
 
@@ -52,68 +48,53 @@ def build(
     >>> manifest["ledger"]["documents"]["kept"], manifest["splits"]["train"]["samples"]
     (100, 62)
     """
-    return run(build_call(inputs, out, options))
+    return run(prepare(inputs, out, options))
 
 
-def run(call: Call) -> dict[str, Any]:
-    settings = call.settings
-    runtime = settings.runtime
-    progress = Progress(runtime.quiet)
-    had_one_thread = has_one_thread()
-    out = storage.absolute(settings.out)
-    work = Work(work_url(out, runtime.work_dir))
+def run(job: Job) -> dict[str, Any]:
+    stages = Stages.of(job)
+    warn(*advice.on_call(job, stages.planner))
+    claim = claim_of(job, stages.container)
+    if job.runtime.dry_run:
+        return dry_run(job, stages, file_groups(job.sources, claim.with_engine(job.settle_engine(None))))
 
-    corpus = prepare(call, progress)
-    may_fork = had_one_thread and corpus.is_safe_to_fork
-    stages = Stages.of(settings, corpus)
-    progress.warn_of(advice.on_call(settings, stages.planner))
-    claim = claim_of(corpus, settings.recipe, stages.container, [*settings.splits, *settings.recipe.subset])
-    if runtime.dry_run:
-        claim = claim.with_engine(corpus.settle_engine(runtime, None, progress, may_fork))
-        return dry_run(
-            settings, corpus, stages, file_groups(corpus.sources, settings.recipe, claim), progress, may_fork
-        )
-
-    request = Request(claim, corpus.urls, tokenizer_copies(corpus.tokenizer))
-    with open_output(out, request, runtime, progress) as output:
+    request = Request(claim, job.urls, tokenizer_copies(job.tokenizer))
+    with open_output(job.out, request, job.runtime, job.progress) as output:
         if finished := up_to_date(output):
             return as_dict(finished)
-        claim = output.claim_with(corpus.settle_engine(runtime, output.resumed_engine, progress, may_fork))
-        folders = [("work directory", work.url), ("output folder", output.written_in)]
-        with start_executor(runtime, folders, corpus.probed_files, may_fork) as executor:
-            runner = Runner(executor, progress, work, runtime.memory)
-            return as_dict(_flow(runner, settings, corpus, stages, claim, output))
+        claim = output.claim_with(job.settle_engine(output.resumed_engine))
+        work = work_url(job.out, job.runtime.work_dir)
+        with job.runner(work, [("work directory", work), ("output folder", output.written_in)]) as runner:
+            return as_dict(_flow(runner, job, stages, claim, output))
 
 
-def _flow(
-    runner: Runner, settings: Settings, corpus: Corpus, stages: Stages, claim: Claim, output: OutputFolder
-) -> Manifest:
+def _flow(runner: Runner, job: Job, stages: Stages, claim: Claim, output: OutputFolder) -> Manifest:
     """inputs ─▶ token store ─▶ route ─▶ selectors ─▶ pack ─▶ mix ─▶ shuffle ─▶ container."""
-    groups = file_groups(corpus.sources, settings.recipe, claim)
+    groups = file_groups(job.sources, claim)
     watch = DiskWatch(stages.space, known_size(groups), runner.work.url, output.written_in, runner.progress)
-    tokenized = join_sources(runner, corpus.sources, tokenize(runner, stages.tokenizing, groups, watch))
+    tokenized = tokenize_sources(runner, job, groups, watch)
     stores = [one.store for one in tokenized]
     runner = runner.within(digest(claim.fingerprint, [store.fingerprint for store in stores]))
 
-    accounts = plan_build(runner, settings, corpus, stages, tokenized)
+    accounts = plan_build(runner, job, stages, tokenized)
     plans = accounts.plans
     samples = {plan.name: _in_final_order(runner, plan) for plan in plans if plan.origin == plan.name}
 
-    container = with_record_types(runner, stages.container, plans, settings.recipe.prefix)
+    container = with_record_types(runner, stages.container, plans, job.recipe.prefix)
     volumes = cut_into_volumes(stores, plans[0].layout.length)
 
     with output.writing() as destination:
         id_tables = write_id_tables(runner, stores, volumes, destination) if accounts.counts().ids else []
-        shards = shard_tasks(runner.work, plans, samples, container, settings.recipe.prefix, destination)
-        signed = [source.given.recipe.near_dedup for source in corpus.sources]
+        shards = shard_tasks(runner.work, plans, samples, container, job.recipe.prefix, destination)
+        signed = [source.recipe.near_dedup for source in job.sources]
         provenance = list(volume_tasks(volumes, accounts.selection, plans, accounts.source_names, signed, destination))
         receipts = write(runner, plans, shards, provenance, stages.container, destination.url)
         fates = [(done.volume.source, done.fates) for done in receipts.volumes]
         write_funnels(destination.url, accounts.source_names, fates)
     manifest = accounts.manifest(receipts, stages.container)
     index = accounts.provenance_index(manifest, receipts, id_tables, output.url)
-    report = _run_report(runner, settings.runtime.backend, manifest, receipts)
-    publish(output, manifest, index, report | as_dict(corpus.run_inputs()))
+    report = _run_report(runner, job.runtime.backend, manifest, receipts)
+    publish(output, manifest, index, report | as_dict(job.run_inputs()))
     return manifest
 
 

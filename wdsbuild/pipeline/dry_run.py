@@ -5,46 +5,46 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from wdsbuild.dataset.manifest import for_manifest
+from wdsbuild.errors import warn
 from wdsbuild.execution.executor import InProcess
 from wdsbuild.execution.progress import Progress
 from wdsbuild.execution.runner import Runner, start_executor
 from wdsbuild.execution.work import Work
 from wdsbuild.options.fields import TRAIN
-from wdsbuild.options.resolve import Settings
 from wdsbuild.pipeline import advice, estimate
 from wdsbuild.pipeline.estimate import Forecast
+from wdsbuild.pipeline.job import Job
+from wdsbuild.pipeline.join import tokenizing_of
 from wdsbuild.pipeline.parcels import FileGroup
 from wdsbuild.pipeline.planning import plan_build
-from wdsbuild.pipeline.prepare import Corpus, Source
 from wdsbuild.pipeline.ragged import tokens_given
+from wdsbuild.pipeline.source import Source
 from wdsbuild.pipeline.stages import Stages
 
 
-def dry_run(
-    settings: Settings, corpus: Corpus, stages: Stages, groups: Sequence[FileGroup], progress: Progress, may_fork: bool
-) -> dict[str, object]:
+def dry_run(job: Job, stages: Stages, groups: Sequence[FileGroup]) -> dict[str, object]:
     with tempfile.TemporaryDirectory() as scratch:
-        sampler = Runner(InProcess(), Progress(quiet=True), Work(scratch), settings.runtime.memory)
+        sampler = Runner(InProcess(), Progress(quiet=True), Work(scratch), job.runtime.memory)
         samples = [
             estimate.sample(sampler, source, tokenizing, [group for group in groups if group.source == number])
-            for number, (source, tokenizing) in enumerate(zip(corpus.sources, stages.tokenizing))
+            for number, (source, tokenizing) in enumerate(zip(job.sources, tokenizing_of(job)))
         ]
         is_exact = all(sample.is_whole for sample in samples)
         if is_exact:
             # The scratch folder is on this machine, so the tasks are too.
-            with start_executor(settings.runtime.replace(backend="mp"), [], [], may_fork) as executor:
-                runner = replace(sampler, executor=executor, progress=progress)
-                accounts = plan_build(runner, settings, corpus, stages, [sample.tokenized for sample in samples])
+            with start_executor(job.runtime.replace(backend="mp"), [], [], job.may_fork) as executor:
+                runner = replace(sampler, executor=executor, progress=job.progress)
+                accounts = plan_build(runner, job, stages, [sample.tokenized for sample in samples])
             forecast = Forecast.exact(accounts.plans)
         else:
-            forecast = estimate.forecast(sampler, settings, corpus, stages, samples)
-            progress.warn_of(advice.on_shares(settings.recipe, corpus.sources, forecast.plans))
+            forecast = estimate.forecast(sampler, job, stages, samples)
+            warn(*advice.on_shares(job.recipe, job.sources, forecast.plans))
         return {
             "estimate": True,
             "exact": is_exact,
             "sampled_bytes": sum(sample.input_bytes for sample in samples),
-            **_totals(forecast, corpus.sources, stages, scratch, sampler if is_exact else None),
-            "sources": _mixed_sources(forecast, corpus.sources, sampler if is_exact else None),
+            **_totals(forecast, job.sources, stages, scratch, sampler if is_exact else None),
+            "sources": _mixed_sources(forecast, job.sources, sampler if is_exact else None),
         }
 
 

@@ -13,7 +13,7 @@ from wdsbuild.errors import NotFoundError, UsageError, redact
 from wdsbuild.fingerprints import digest
 from wdsbuild.options.fields import TRAIN
 from wdsbuild.options.parsing import Given
-from wdsbuild.options.sources import GivenSource, validation_splits
+from wdsbuild.pipeline.source import Source, validation_splits
 
 _AMOUNTS = {"validation_frac", "validation_tokens"}
 
@@ -78,9 +78,7 @@ def _follow(dataset: Earlier, link: provenance.Link) -> Earlier:
     return found
 
 
-def validation_brought(
-    earlier: Sequence[Earlier], sources: Sequence[GivenSource], given: Given, seed: int | None
-) -> Given:
+def validation_brought(earlier: Sequence[Earlier], sources: Sequence[Source], given: Given, seed: int | None) -> Given:
     """The options with which a build holds out as the first of `earlier` that routed its documents did.
 
     What is `given` wins. `seed` is the split seed of the build's stores, if it has any. Where each source has a

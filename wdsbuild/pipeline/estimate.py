@@ -10,16 +10,16 @@ from wdsbuild.errors import UsageError
 from wdsbuild.execution.runner import Runner
 from wdsbuild.inputs.limits import ALL
 from wdsbuild.options.fields import TRAIN
-from wdsbuild.options.resolve import Settings
 from wdsbuild.pipeline.collect import Made, Tokenized, collect
+from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.join import join_sources
 from wdsbuild.pipeline.pack import pack_all
 from wdsbuild.pipeline.parcels import FileGroup
 from wdsbuild.pipeline.plan import SplitPlan
-from wdsbuild.pipeline.prepare import Corpus, Source
 from wdsbuild.pipeline.samples.packed import Concatenated, Packed
 from wdsbuild.pipeline.select.hold_out import HoldOut
 from wdsbuild.pipeline.select.route import route
+from wdsbuild.pipeline.source import Source
 from wdsbuild.pipeline.stages import Stages
 from wdsbuild.pipeline.tokenize import Tokenizing
 from wdsbuild.rows import Rows
@@ -67,7 +67,7 @@ def sample(runner: Runner, source: Source, tokenizing: Tokenizing, groups: Seque
             done = runner.work.once(parcel.name, Summary, partial(tokenizing.write_section, parcel))
             sections.append(Made(group.run, number, parcel.start, done))
         is_whole = is_whole and next(parcels, None) is None
-    runs = collect(runner.work.url, [source.encoder.columns] * len(source.found.runs), sections)
+    runs = collect(runner.work.url, [source.encoder.columns] * len(source.runs), sections)
     (tokenized,) = join_sources(runner, [source], {(0, number): run for number, run in enumerate(runs)})
     input_bytes = sum(made.done.receipt.input_bytes for made in sections)
     text_share = min(sum(run.counts.tokens for run in runs) / max(tokenized.counts.tokens, 1), 1)
@@ -90,12 +90,10 @@ class Forecast:
         return cls(plans, sampled, {split: [1] * len(sources) for split, sources in sampled.items()})
 
 
-def forecast(
-    runner: Runner, settings: Settings, corpus: Corpus, stages: Stages, samples: Sequence[Sampled]
-) -> Forecast:
+def forecast(runner: Runner, job: Job, stages: Stages, samples: Sequence[Sampled]) -> Forecast:
     """Scale up each source's sample. No selector runs, since a sample holds few of the pairs that it compares."""
-    routes = [source.route for source in corpus.sources]
-    selection = route(runner, [sample.tokenized.store for sample in samples], routes, settings.splits)
+    routes = [source.route for source in job.sources]
+    selection = route(runner, [sample.tokenized.store for sample in samples], routes, job.splits)
     packed = pack_all(runner, selection, routes, stages.packing)
     scales = {
         split: [samples[one.documents.source].scale(split, one.documents.count) for one in sources]
@@ -104,7 +102,7 @@ def forecast(
     if hold_out := next((selector for selector in stages.selectors if isinstance(selector, HoldOut)), None):
         packed, scales = _held_out(hold_out, packed[TRAIN], scales[TRAIN])
     scaled = {split: list(map(_scaled, sources, scales[split])) for split, sources in packed.items()}
-    return Forecast(stages.planner.plan(corpus.sources, scaled, None), packed, scales)
+    return Forecast(stages.planner.plan(job.sources, scaled, None), packed, scales)
 
 
 def _scaled(packed: Packed, scale: float) -> Packed:

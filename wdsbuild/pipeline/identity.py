@@ -17,8 +17,9 @@ from wdsbuild.inputs.parts import parts_of
 from wdsbuild.inputs.read import Parser
 from wdsbuild.options.fields import OPTIONS, Recipe
 from wdsbuild.options.option import Stage
+from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.parcels import FileGroup, group_files
-from wdsbuild.pipeline.prepare import Corpus, Source
+from wdsbuild.pipeline.source import Source
 from wdsbuild.store.opened import OpenStore
 from wdsbuild.tokenizing.tokenizer import Tokenizer
 from wdsbuild.tokens.section import STORE_VERSION
@@ -28,11 +29,13 @@ _MOST_PARTED_FILES = 1024
 """A file with a smaller share of the input is left whole: there are enough of those to keep workers busy."""
 
 
-def claim_of(corpus: Corpus, recipe: Recipe, container: Container, splits: Sequence[str]) -> Claim:
-    """The build's identity, but for its engine. `splits` are all that it writes."""
+def claim_of(job: Job, container: Container) -> Claim:
+    """The build's identity, but for its engine."""
+    recipe = job.recipe
+    splits = [*job.splits, *recipe.subset]
     options = _without_locations(as_dict(recipe.values()))
-    options["after"] = [dataset.fingerprint for dataset in corpus.earlier if not dataset.is_excluded]
-    options["exclude"] = [dataset.fingerprint for dataset in corpus.earlier if dataset.is_excluded]
+    options["after"] = [dataset.fingerprint for dataset in job.earlier if not dataset.is_excluded]
+    options["exclude"] = [dataset.fingerprint for dataset in job.earlier if dataset.is_excluded]
     stems = [container.stem(split, recipe.prefix) for split in splits]
     caches = [pattern for stem in stems for pattern in container.cache_patterns(stem)]
     side_files = [name for split in splits for name in container.side_file_names(split)]
@@ -41,28 +44,29 @@ def claim_of(corpus: Corpus, recipe: Recipe, container: Container, splits: Seque
     return Claim(
         fingerprint="",
         recipe=masked(options),
-        tokenizer=_tokenizer_identity(corpus.tokenizer) if corpus.tokenizer else None,
-        template=_templates_identity(corpus.sources),
+        tokenizer=_tokenizer_identity(job.tokenizer) if job.tokenizer else None,
+        template=_templates_identity(job.sources),
         engine=None,
-        side_files=[*side_files, *tokenizer_copies(corpus.tokenizer), provenance.INDEX, FUNNEL],
-        inputs=[_source_claim(source, recipe) for source in corpus.sources],
+        side_files=[*side_files, *tokenizer_copies(job.tokenizer), provenance.INDEX, FUNNEL],
+        inputs=[_source_claim(source, recipe) for source in job.sources],
         shard_patterns=shard_patterns(container, stems),
         side_patterns=[*(pattern_like(name.format(0)) for name in provenance.NUMBERED_FILES), *caches],
         folders=[*container.folders(splits), TOKENIZER_FOLDER, *provenance.FOLDERS],
     )
 
 
-def store_claim_of(corpus: Corpus, recipe: Recipe, copies: Iterable[str]) -> Claim:
+def store_claim_of(job: Job, copies: Iterable[str]) -> Claim:
     """The identity of the store that `tokenize` makes, but for its engine. `copies` are the files that it copies."""
-    assert corpus.tokenizer is not None
+    assert job.tokenizer is not None
+    recipe = job.recipe
     return Claim(
         fingerprint="",
         recipe=masked(_without_locations(store_options(recipe))),
-        tokenizer=_tokenizer_identity(corpus.tokenizer),
-        template=_templates_identity(corpus.sources),
+        tokenizer=_tokenizer_identity(job.tokenizer),
+        template=_templates_identity(job.sources),
         engine=None,
         side_files=[SECTION_TABLE, RUN, *copies],
-        inputs=[_source_claim(source, recipe) for source in corpus.sources],
+        inputs=[_source_claim(source, recipe) for source in job.sources],
         folders=[SECTION_FOLDER, TOKENIZER_FOLDER],
         kind=STORE,
     )
@@ -84,7 +88,7 @@ def tokenizer_copies(tokenizer: Tokenizer | None) -> dict[str, bytes]:
     return {f"{TOKENIZER_FOLDER}/{name}": data for name, data in files.items()}
 
 
-def file_groups(sources: Sequence[Source], recipe: Recipe, claim: Claim) -> list[FileGroup]:
+def file_groups(sources: Sequence[Source], claim: Claim) -> list[FileGroup]:
     """The groups that tasks tokenize. Their keys cover reading, steps and encoding, and nothing later."""
     encoding = digest(__version__, claim.tokenizer, claim.engine)
     groups = []
@@ -92,11 +96,11 @@ def file_groups(sources: Sequence[Source], recipe: Recipe, claim: Claim) -> list
     for number, (source, claimed) in enumerate(zip(sources, claim.inputs)):
         # Limits decide what is read. One on a split also depends on which documents go there.
         limits = source.limits and (source.limits.most, source.route.splits, source.route.share)
-        options = _without_locations(source.given.recipe.values(Stage.ENCODE))
+        options = _without_locations(source.recipe.values(Stage.ENCODE))
         encoder = type(source.encoder).__name__, source.encoder.columns, source.encoder.template_fingerprint, options
         key = digest(encoding, STORE_VERSION, number, claimed.reading, claimed.steps, limits, encoder)
-        identities = (own for one, own in zip(source.found.inputs, claimed.files) if isinstance(one, InputFile))
-        for stores_before, run in enumerate(source.found.runs):
+        identities = (own for one, own in zip(source.inputs, claimed.files) if isinstance(one, InputFile))
+        for stores_before, run in enumerate(source.runs):
             for files in [run] if source.limits and run else group_files(run):
                 # With the whole names, since two files may agree in base name, size and stamp.
                 group_key = digest(key, [(file.name, next(identities)) for file in files])
@@ -137,15 +141,15 @@ def _tokenizer_identity(tokenizer: Tokenizer) -> str:
 
 
 def _source_claim(source: Source, recipe: Recipe) -> SourceClaim:
-    files = [_store_claim(one) if isinstance(one, OpenStore) else _file_claim(one) for one in source.found.inputs]
-    own_options = as_dict(source.given.differences_from(recipe))
+    files = [_store_claim(one) if isinstance(one, OpenStore) else _file_claim(one) for one in source.inputs]
+    own_options = as_dict(source.differences_from(recipe))
     return SourceClaim(
         source.split,
         source.weight,
         as_dict(recorded_reading(source.parser.reading)),
         files,
         source.parser.fingerprints,
-        name=redact(source.given.name or ""),
+        name=redact(source.given_name or ""),
         own_split=source.route.held_out if recipe.validation_by_source else None,
         options=masked(_without_locations(own_options)),
     )

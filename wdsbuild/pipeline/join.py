@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,12 +10,27 @@ import numpy as np
 from wdsbuild.execution.runner import Runner
 from wdsbuild.inputs.limits import ALL
 from wdsbuild.pipeline.collect import Tokenized
-from wdsbuild.pipeline.prepare import Source
+from wdsbuild.pipeline.job import Job
+from wdsbuild.pipeline.parcels import FileGroup
 from wdsbuild.pipeline.select.route import Route
+from wdsbuild.pipeline.source import Source
+from wdsbuild.pipeline.tokenize import Tokenizing, tokenize
 from wdsbuild.tokens.columns import ROUTING
 from wdsbuild.tokens.limited import CUT, LimitedSection
-from wdsbuild.tokens.section import Counts
+from wdsbuild.tokens.section import Counts, Summary
 from wdsbuild.tokens.store import TokenStore
+
+
+def tokenizing_of(job: Job) -> list[Tokenizing]:
+    """What workers need of each source."""
+    return [Tokenizing(one.parser, one.encoder, job.recipe.split_seed, job.runtime.flush_every) for one in job.sources]
+
+
+def tokenize_sources(
+    runner: Runner, job: Job, groups: Sequence[FileGroup], seen: Callable[[Summary], None] = lambda section: None
+) -> list[Tokenized]:
+    """The first half of a build, and all of `tokenize`. `seen` is shown each section as it is made."""
+    return join_sources(runner, job.sources, tokenize(runner, tokenizing_of(job), groups, seen))
 
 
 def join_sources(

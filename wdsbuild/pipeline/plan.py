@@ -12,11 +12,11 @@ from wdsbuild.containers.sizing import shard_count, shard_starts, shards_by_sour
 from wdsbuild.errors import InputError, human_bytes
 from wdsbuild.execution.runner import Runner
 from wdsbuild.options.fields import TRAIN, Recipe
-from wdsbuild.pipeline.prepare import Source
 from wdsbuild.pipeline.quotas import Demand, Supply, each_once
 from wdsbuild.pipeline.ragged import RaggedSizes, tokens_given
 from wdsbuild.pipeline.samples.mixed import Mixed
 from wdsbuild.pipeline.samples.packed import Packed
+from wdsbuild.pipeline.source import Source
 from wdsbuild.rows import Array, offsets_of
 
 
@@ -96,7 +96,7 @@ class Planner:
                 source.weight,
                 own.count,
                 own.tokens,
-                source.given.recipe.max_epochs,
+                source.recipe.max_epochs,
                 partial(tokens_given, runner, own),
             )
             for source, own in zip(own_sources, packed)

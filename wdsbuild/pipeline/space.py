@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from wdsbuild import storage
-from wdsbuild.errors import human_bytes
+from wdsbuild.errors import human_bytes, warn
 from wdsbuild.execution.exchange import fan_in
 from wdsbuild.execution.progress import Progress
 from wdsbuild.tokens.section import Summary
@@ -64,7 +64,7 @@ class DiskWatch:
                 needs[device] += int(size)
                 free = shutil.disk_usage(url).free
                 if needs[device] > free:
-                    self.progress.warn(
+                    warn(
                         f"The build may need {human_bytes(needs[device])} on the disk of {url}, which has "
                         f"{human_bytes(free)} free. Make room, or move --work-dir. A stopped build can resume."
                     )

@@ -12,7 +12,7 @@ from wdsbuild.dataset.claim import holds
 from wdsbuild.dataset.manifest import MANIFEST, RUN, pretty
 from wdsbuild.dataset.output import OutputFolder
 from wdsbuild.dataset.run import RunInputs
-from wdsbuild.errors import DamagedError, Error, StorageError, listing
+from wdsbuild.errors import DamagedError, Error, StorageError, listing, warn
 from wdsbuild.inputs.find.ours import SECTION_FOLDER, SECTION_NAME, SECTION_TABLE
 from wdsbuild.store import manifest as manifests
 from wdsbuild.store.manifest import StoreManifest
@@ -30,10 +30,10 @@ def up_to_date(output: OutputFolder) -> StoreManifest | None:
     try:
         store = OpenStore.at(output.url, output.url)
     except DamagedError:
-        output.progress.warn(f"Mending the store, as {MANIFEST} or {SECTION_TABLE} is missing or damaged.")
+        warn(f"Mending the store, as {MANIFEST} or {SECTION_TABLE} is missing or damaged.")
         return None
     if missing := [*_missing_sections(store), *(name for name, _ in store.copy_problems())]:
-        output.progress.warn(f"Mending the store, as these are missing or damaged: {listing(missing, 5)}.")
+        warn(f"Mending the store, as these are missing or damaged: {listing(missing, 5)}.")
         return None
     output.progress.say(f"{output.url} is up to date. Its sections have their sizes; `wdsbuild verify` reads them.")
     output.tidy()

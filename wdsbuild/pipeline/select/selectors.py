@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from wdsbuild.execution.runner import Runner
-from wdsbuild.options.fields import TRAIN, Recipe
-from wdsbuild.pipeline.prepare import Corpus
+from wdsbuild.options.fields import TRAIN
+from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.select.dedup import ExactCopies
 from wdsbuild.pipeline.select.hold_out import HoldOut
 from wdsbuild.pipeline.select.leaks import HeldOutBefore, HeldOutHere, TrainedBefore
@@ -14,48 +14,48 @@ from wdsbuild.pipeline.select.spans import DOCUMENT_BYTES
 from wdsbuild.tokens.columns import HASH, ROUTING
 
 
-def _exact_copies(recipe: Recipe, corpus: Corpus) -> Selector | None:
-    sources = {number for number, source in enumerate(corpus.sources) if source.given.recipe.dedup}
+def _exact_copies(job: Job) -> Selector | None:
+    sources = {number for number, source in enumerate(job.sources) if source.recipe.dedup}
     return ExactCopies(sources) if sources else None
 
 
-def _near_copies(recipe: Recipe, corpus: Corpus) -> Selector | None:
-    thresholds = _thresholds(corpus)
-    return NearCopies(thresholds, held_out_first=corpus.has_given_splits) if thresholds else None
+def _near_copies(job: Job) -> Selector | None:
+    thresholds = _thresholds(job)
+    return NearCopies(thresholds, held_out_first=job.has_given_splits) if thresholds else None
 
 
-def _trained_before(recipe: Recipe, corpus: Corpus) -> Selector | None:
-    return TrainedBefore(corpus.earlier, _thresholds(corpus), not corpus.has_given_splits) if corpus.earlier else None
+def _trained_before(job: Job) -> Selector | None:
+    return TrainedBefore(job.earlier, _thresholds(job), not job.has_given_splits) if job.earlier else None
 
 
-def _hold_out(recipe: Recipe, corpus: Corpus) -> Selector | None:
-    if not recipe.validation_tokens:
+def _hold_out(job: Job) -> Selector | None:
+    if not job.recipe.validation_tokens:
         return None
-    return HoldOut(recipe.validation_tokens, [source.route.held_out for source in corpus.sources])
+    return HoldOut(job.recipe.validation_tokens, [source.route.held_out for source in job.sources])
 
 
-def _held_out_before(recipe: Recipe, corpus: Corpus) -> Selector | None:
-    return HeldOutBefore(corpus.earlier, _thresholds(corpus)) if corpus.earlier and TRAIN in corpus.splits else None
+def _held_out_before(job: Job) -> Selector | None:
+    return HeldOutBefore(job.earlier, _thresholds(job)) if job.earlier and TRAIN in job.splits else None
 
 
-def _held_out_here(recipe: Recipe, corpus: Corpus) -> Selector | None:
+def _held_out_here(job: Job) -> Selector | None:
     """Not needed where one cut-off alone decides, and equal texts have equal routing values."""
-    if TRAIN not in corpus.splits or len(corpus.splits) == 1:
+    if TRAIN not in job.splits or len(job.splits) == 1:
         return None
-    if corpus.has_given_splits:
+    if job.has_given_splits:
         return HeldOutHere([HASH])
-    has_several_cutoffs = recipe.validation_by_source and recipe.validation_tokens
-    splits_turns = any(source.given.recipe.split_turns for source in corpus.sources)
-    return HeldOutHere([HASH, ROUTING]) if has_several_cutoffs or splits_turns or corpus.earlier else None
+    has_several_cutoffs = job.recipe.validation_by_source and job.recipe.validation_tokens
+    splits_turns = any(source.recipe.split_turns for source in job.sources)
+    return HeldOutHere([HASH, ROUTING]) if has_several_cutoffs or splits_turns or job.earlier else None
 
 
-def _thresholds(corpus: Corpus) -> dict[int, float]:
+def _thresholds(job: Job) -> dict[int, float]:
     """--similarity, for each source that has --near-dedup."""
-    recipes = enumerate(source.given.recipe for source in corpus.sources)
+    recipes = enumerate(source.recipe for source in job.sources)
     return {number: own.similarity for number, own in recipes if own.near_dedup}
 
 
-SELECTORS: list[Callable[[Recipe, Corpus], Selector | None]] = [
+SELECTORS: list[Callable[[Job], Selector | None]] = [
     _exact_copies,
     _near_copies,
     _trained_before,
@@ -67,8 +67,8 @@ SELECTORS: list[Callable[[Recipe, Corpus], Selector | None]] = [
 """In the order in which they run. Each gives its selector, or None if the recipe does not ask for it."""
 
 
-def selectors_for(recipe: Recipe, corpus: Corpus) -> list[Selector]:
-    return [selector for make in SELECTORS if (selector := make(recipe, corpus))]
+def selectors_for(job: Job) -> list[Selector]:
+    return [selector for make in SELECTORS if (selector := make(job))]
 
 
 def document_bytes_of(selectors: Sequence[Selector]) -> int:
