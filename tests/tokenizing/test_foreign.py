@@ -2,8 +2,9 @@
 
 import base64
 import gzip
-import shlex
+import re
 import struct
+from pathlib import Path
 from types import SimpleNamespace
 
 import huggingface_hub
@@ -22,13 +23,19 @@ SENTENCEPIECE = b"".join(
     struct.pack(f"<4B{len(piece)}sBf2B", 10, len(piece) + 9, 10, len(piece), piece, 21, 0, 24, 3)
     for piece in (b"<unk>", b"<s>", b"</s>")
 )
-MODELS = [(SENTENCEPIECE, "a SentencePiece model"), (TIKTOKEN, "a tiktoken file")]
+MODELS = [(SENTENCEPIECE, "a SentencePiece model", "cp FILE"), (TIKTOKEN, "a tiktoken file", "TikTokenConverter")]
 
 
 def refusal(name):
     with pytest.raises(Error) as caught:
         Tokenizer(name)
     return str(caught.value)
+
+
+def recipe_named_in(message):
+    """The section of the docs that a refusal points to."""
+    page, heading = re.search(r'(docs/\S+) says under "(.+?)"', message).groups()
+    return (Path(__file__).parents[2] / page).read_text().split(f"\n### {heading}\n")[1].split("\n#")[0]
 
 
 CAUSES = {
@@ -65,25 +72,22 @@ def test_the_real_cause_is_named_for_a_config(file, cause, tmp_path_factory):
     assert message.startswith(file) and cause in message
 
 
-@pytest.mark.parametrize(("content", "kind"), MODELS, ids=["sentencepiece", "tiktoken"])
-def test_a_model_file_gets_its_lines_wherever_it_is_met(content, kind, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("content", "kind", "command"), MODELS, ids=["sentencepiece", "tiktoken"])
+def test_a_model_file_is_pointed_to_its_recipe_wherever_it_is_met(content, kind, command, tmp_path, monkeypatch):
     folder = save({"tokenizer.model": content}, tmp_path / "it's here")
     file = str(folder / "tokenizer.model")
     listing = SimpleNamespace(siblings=[SimpleNamespace(rfilename="tokenizer.model")])
     monkeypatch.setattr(huggingface_hub, "model_info", lambda *_, **__: listing)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_, **__: file)
-    for name in (file, folder, "some/model"):
-        message = refusal(name)
-        assert kind in message and f"  cp {shlex.quote(file)} converted/tokenizer.model\n" in message
     with http_server(folder) as server:
-        for url in (server.url, f"{server.url}/tokenizer.model"):
-            message = refusal(url)
-            assert kind in message and "Download the file as converted/tokenizer.model" in message
+        for name in (file, folder, "some/model", server.url, f"{server.url}/tokenizer.model"):
+            message = refusal(name)
+            assert kind in message and command in recipe_named_in(message)
 
 
 def test_configs_beside_a_sentencepiece_model_take_part_in_converting_it(tmp_path):
     message = refusal(save({"spiece.model": SENTENCEPIECE, "config.json": b"{}"}, tmp_path))
-    assert "AutoTokenizer" in message and f"{tmp_path} main" in message
+    assert "AutoTokenizer" in recipe_named_in(message)
 
 
 def test_a_model_file_that_was_never_pulled(tmp_path):

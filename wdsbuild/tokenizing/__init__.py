@@ -4,7 +4,7 @@
 
 tokenizer.py   Tokenizer: chooses an engine, and adds each document's BOS and EOS
 files.py       finds a tokenizer's files in a folder or on the hub
-foreign.py     recognizes files that are no tokenizer.json, and says how to convert them
+foreign.py     recognizes files that are no tokenizer.json
 vocabulary.py  what the files say: the tokens, their roles, and the fingerprint
 added.py       the added tokens, merged from tokenizer.json and the configs
 components.py  reads the normalizers, pre-tokenizers and post-processors

@@ -72,23 +72,21 @@ def _from_folder(folder: str) -> dict[str, bytes]:
 def _check_start(name: str, path: str) -> None:
     """Refuse a local file that its first bytes rule out, without reading it all: it may be a model's weights."""
     head = storage.read(path, 0, foreign.HEAD_BYTES)
-    if conversion := foreign.conversion(head, path):
-        raise Error(f"The tokenizer {name} is {conversion}")
+    if advice := foreign.conversion_advice(head):
+        raise Error(f"The tokenizer {name} is {advice}")
     if fault := foreign.fault_of_head(head):
         raise Error(f"The tokenizer {name} is not a valid {TOKENIZER}: {fault}.")
 
 
 def _refusal_of_folder(name: str, folder: str, files: dict[str, bytes]) -> Error:
     """The error for a folder without a tokenizer.json. A URL that was taken for a folder may be a file."""
-    local = storage.is_local(folder)
-    if not local and (conversion := foreign.conversion(_head_if_there(folder) or b"", None)):
-        return Error(f"The tokenizer {name} is {conversion}")
+    if not storage.is_local(folder) and (advice := foreign.conversion_advice(_head_if_there(folder) or b"")):
+        return Error(f"The tokenizer {name} is {advice}")
     names = [] if storage.is_http(folder) else storage.children(folder)
-    by_configs = foreign.conversion_by_configs(folder if local else "DOWNLOADED_FOLDER", "main")
     for file in _model_files(names or _USUAL_MODEL_FILES):
-        if refusal := _refusal_of_model_file(name, storage.join(folder, file), files, by_configs):
+        if refusal := _refusal_of_model_file(name, storage.join(folder, file), files):
             return refusal
-    return _no_tokenizer_json(name, names, by_configs)
+    return _no_tokenizer_json(name, names)
 
 
 def _model_files(names: Iterable[str]) -> list[str]:
@@ -103,7 +101,7 @@ def _head_if_there(url: str) -> bytes | None:
         return None
 
 
-def _refusal_of_model_file(name: str, url: str, beside: Iterable[str], by_configs: str) -> Error | None:
+def _refusal_of_model_file(name: str, url: str, beside: Iterable[str]) -> Error | None:
     """The error for a tokenizer that has the file at `url` in place of a tokenizer.json, if that file explains it."""
     head = _head_if_there(url)
     if head is None:
@@ -111,16 +109,18 @@ def _refusal_of_model_file(name: str, url: str, beside: Iterable[str], by_config
     start = f"{name} has no {TOKENIZER}, and its {storage.basename(url)}"
     if foreign.is_sentencepiece(head) and {CONFIG, MODEL_CONFIG} & set(beside):
         # Some models, such as XLM-R, number their tokens otherwise than their file does. The configs say which.
-        return Error(f"{start} is a SentencePiece model, which must be converted. {by_configs}")
-    if conversion := foreign.conversion(head, url if storage.is_local(url) else None):
-        return Error(f"{start} is {conversion}")
+        return Error(f"{start} is a SentencePiece model. {foreign.CONVERT_WITH_CONFIGS}")
+    if advice := foreign.conversion_advice(head):
+        return Error(f"{start} is {advice}")
     fault = foreign.fault_of_head(head)
     return Error(f"{start} cannot be converted: {fault}.") if fault else None
 
 
-def _no_tokenizer_json(name: str, names: list[str], by_configs: str) -> Error:
+def _no_tokenizer_json(name: str, names: list[str]) -> Error:
     holds = f" (it holds {listing(sorted(names), 8)})" if names else ""
-    return Error(f"{name} has no {TOKENIZER}{holds}. If it is a tokenizer in an older format, convert it. {by_configs}")
+    return Error(
+        f"{name} has no {TOKENIZER}{holds}. Is it a tokenizer in an older format? {foreign.CONVERT_WITH_CONFIGS}"
+    )
 
 
 def _from_hub(repo: str, revision: str) -> dict[str, bytes]:
@@ -199,12 +199,11 @@ def _refusal_of_repo(repo: str, revision: str, names: list[str]) -> Error:
     """The error for a repository without a tokenizer.json. Only its content tells SentencePiece from tiktoken."""
     from huggingface_hub import hf_hub_download
 
-    by_configs = foreign.conversion_by_configs(repo, revision)
     for file in _model_files(names)[:1]:
         path = os.path.abspath(hf_hub_download(repo, file, revision=revision))
-        if refusal := _refusal_of_model_file(repo, path, names, by_configs):
+        if refusal := _refusal_of_model_file(repo, path, names):
             return refusal
-    return _no_tokenizer_json(repo, names, by_configs)
+    return _no_tokenizer_json(repo, names)
 
 
 @contextlib.contextmanager

@@ -1,36 +1,20 @@
-"""Files that are given as a tokenizer and are no tokenizer.json: what each is, and how to get one from it."""
+"""Files that are given as a tokenizer and are no tokenizer.json: what each is, and what to do about it."""
 
 import codecs
 import json
 import re
-import shlex
 
 from wdsbuild.inputs import kinds
 
 HEAD_BYTES = 4096
-"""How much of a file `fault_of_head` and `conversion` need."""
+"""How much of a file `fault_of_head` and `conversion_advice` need."""
 
 # A protobuf that starts with a list of tokens, each a string and then a float.
 _SENTENCEPIECE = re.compile(rb"(\n.\n.{1,120}?\x15.{4}(\x18.)?){2}", re.DOTALL)
 _TIKTOKEN = re.compile(rb"([A-Za-z0-9+/]{2,}={0,2} \d+\r?\n){2}")
 _PASS_FOLDER = "Pass the folder that holds tokenizer.json, or that of a tokenizer to convert"
-
-_SEPARATELY = "Run these lines in another environment, as transformers pins a slow `tokenizers`"
-_AFTERWARDS = "Then pass --tokenizer converted"
-_FROM_SENTENCEPIECE = (
-    "from transformers import PreTrainedTokenizerFast as Fast; "
-    'Fast.from_pretrained("converted").save_pretrained("converted")'
-)
-_FROM_TIKTOKEN = (
-    "from transformers import PreTrainedTokenizerFast as Fast; "
-    "from transformers.convert_slow_tokenizer import TikTokenConverter; "
-    'converter = TikTokenConverter("converted/tokenizer.model", extra_special_tokens=["<|endoftext|>"]); '
-    'Fast(tokenizer_object=converter.converted(), eos_token="<|endoftext|>").save_pretrained("converted")'
-)
-_FROM_CONFIGS = (
-    "import sys; from transformers import AutoTokenizer; "
-    'AutoTokenizer.from_pretrained(sys.argv[1], revision=sys.argv[2]).save_pretrained("converted")'
-)
+_CONVERT = 'Convert it as wdsbuild\'s docs/tokenizers.md says under "{}", and pass the new folder as --tokenizer.'
+CONVERT_WITH_CONFIGS = _CONVERT.format("A folder with configs")
 
 
 def fault_of_head(head: bytes) -> str | None:
@@ -86,41 +70,10 @@ def is_sentencepiece(head: bytes) -> bool:
     return bool(_SENTENCEPIECE.match(head))
 
 
-def conversion(head: bytes, path: str | None) -> str | None:
-    """For a SentencePiece or tiktoken file, what it is and the shell lines that convert it.
-
-    `path` is where the file lies on this machine, or None if the user has yet to download it.
-    """
+def conversion_advice(head: bytes) -> str | None:
+    """For a SentencePiece or tiktoken file, what it is and where the docs say how to convert it."""
     if is_sentencepiece(head):
-        what = "a SentencePiece model"
-        needs = "sentencepiece protobuf"
-        command = f"python -c '{_FROM_SENTENCEPIECE}'"
-        note = ", and --bos if the model expects one."
-    elif _TIKTOKEN.match(head):
-        what = "a tiktoken file"
-        needs = "tiktoken"
-        # tiktoken's cache goes by the path, and would give the file that was converted last.
-        command = f"TIKTOKEN_CACHE_DIR= python -c '{_FROM_TIKTOKEN}'"
-        note = (
-            ". The file holds neither its special tokens nor the pattern that splits words, and both decide the ids: "
-            "first put the model's own into extra_special_tokens (in the order of their ids) and eos_token, and give "
-            "TikTokenConverter its pattern=, unless that is Llama 3's."
-        )
-    else:
-        return None
-    copy = f"cp {shlex.quote(path)}" if path else "# Download the file as"
-    lines = [f"pip install 'transformers>=5' {needs}", "mkdir converted", f"{copy} converted/tokenizer.model", command]
-    return f"{what}, which must be converted. {_SEPARATELY}:\n{_indented(lines)}\n{_AFTERWARDS}{note}"
-
-
-def conversion_by_configs(location: str, revision: str) -> str:
-    """The shell lines that convert a folder or hub repository whose configs tell transformers what it holds."""
-    lines = [
-        "pip install 'transformers>=5' sentencepiece protobuf",
-        f"python -c '{_FROM_CONFIGS}' {shlex.join([location, revision])}",
-    ]
-    return f"{_SEPARATELY}:\n{_indented(lines)}\n{_AFTERWARDS}."
-
-
-def _indented(lines: list[str]) -> str:
-    return "\n".join(f"  {line}" for line in lines)
+        return f"a SentencePiece model. {_CONVERT.format('A SentencePiece model')}"
+    if _TIKTOKEN.match(head):
+        return f"a tiktoken file. {_CONVERT.format('A tiktoken file')}"
+    return None

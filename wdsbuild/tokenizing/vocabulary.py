@@ -340,8 +340,8 @@ def any_of(strings: Collection[str]) -> re.Pattern[str]:
 
 def _refusal(name: str, data: bytes, error: Exception) -> Error:
     """The error for `data` that did not parse as a tokenizer.json."""
-    if conversion := foreign.conversion(data[: foreign.HEAD_BYTES], None):
-        return Error(f"The {TOKENIZER} of {name} is really {conversion}")
+    if advice := foreign.conversion_advice(data[: foreign.HEAD_BYTES]):
+        return Error(f"The {TOKENIZER} of {name} is really {advice}")
     return Error(f"The tokenizer {name} is not a valid {TOKENIZER}: {foreign.fault_of(data) or first_line(error)}.")
 
 
