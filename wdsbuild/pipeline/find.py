@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 
 from wdsbuild import storage
+from wdsbuild.dataset.earlier import open_earlier
 from wdsbuild.dataset.output import work_url
 from wdsbuild.errors import UsageError, listing
 from wdsbuild.inputs import corpus
@@ -16,7 +17,7 @@ from wdsbuild.inputs.splits import shell_words, shortened
 from wdsbuild.options.fields import TRAIN, flag_of, tokenize_options
 from wdsbuild.options.parsing import Given, parse
 from wdsbuild.pipeline import agreement
-from wdsbuild.pipeline.earlier import open_earlier, validation_brought
+from wdsbuild.pipeline.earlier import validation_brought
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.source import Input, Source, naming
 from wdsbuild.store.opened import OpenStore

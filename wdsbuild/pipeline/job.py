@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 from wdsbuild import storage
+from wdsbuild.dataset.earlier import Earlier
 from wdsbuild.dataset.manifest import MANIFEST
 from wdsbuild.dataset.run import RunInputs
 from wdsbuild.errors import UsageError
@@ -21,7 +22,6 @@ from wdsbuild.options.formats import mask_conflicts
 from wdsbuild.options.kinds import shared_out
 from wdsbuild.options.parsing import Given, parse
 from wdsbuild.options.resolve import recipe_of, refuse, split_conflicts, validation_conflicts
-from wdsbuild.pipeline.earlier import Earlier
 from wdsbuild.pipeline.source import Source, given_sources, naming, validation_splits
 from wdsbuild.storage.base import root_of
 from wdsbuild.store.opened import OpenStore

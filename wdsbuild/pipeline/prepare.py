@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from wdsbuild.curation.steps import Curator, used_fields
+from wdsbuild.dataset.earlier import check_comparable
 from wdsbuild.documents import Content, Tally, text_of
 from wdsbuild.encoders.raw import RawEncoder
 from wdsbuild.encoders.table import encoder_for
@@ -14,7 +15,6 @@ from wdsbuild.inputs.needed import lacking_fields
 from wdsbuild.inputs.read import Parser
 from wdsbuild.options.fields import TRAIN
 from wdsbuild.pipeline import agreement
-from wdsbuild.pipeline.earlier import check_comparable
 from wdsbuild.pipeline.find import find_for_build, find_for_store
 from wdsbuild.pipeline.job import Job, parse_call, resolve
 from wdsbuild.pipeline.source import Source, naming

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
+from wdsbuild.dataset.earlier import Earlier
 from wdsbuild.execution.runner import Runner
 from wdsbuild.options.fields import TRAIN
-from wdsbuild.pipeline.earlier import Earlier
 from wdsbuild.pipeline.select.matching import MatchFinder, Search, hashes_of
 from wdsbuild.pipeline.select.selection import Selection
 from wdsbuild.pipeline.select.spans import Span, Verdicts
