@@ -1,4 +1,4 @@
-"""What an encoder is."""
+"""The `Encoder` protocol: what turns documents into columns of token ids."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -23,7 +23,7 @@ class Encoder(Protocol):
 
     @property
     def warnings(self) -> Sequence[str]:
-        """What is odd about its template."""
+        """Warnings about its template, for the user."""
 
     def picker(self, text_key: str) -> Picker:
         """What makes the content of a record."""

@@ -18,7 +18,7 @@ class ExamplePicker(Picker, Protocol):
 
     @property
     def warnings(self) -> Sequence[str]:
-        """What is odd about the template."""
+        """Warnings about the template, for the user."""
 
 
 @dataclass(frozen=True)

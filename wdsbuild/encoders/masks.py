@@ -47,7 +47,7 @@ class Example:
 
     @property
     def own_text(self) -> str:
-        """What the record itself says. Without that, as for a system prompt alone, all of the text."""
+        """The text without the template and the system prompt; or the whole text, if that leaves nothing."""
         return self.make_own_text() or self.text
 
     def __len__(self) -> int:
@@ -159,7 +159,7 @@ class _Masker:
     def _measure(
         self, text: str, cuts: list[int], specials: list[TextRange], special_offsets: list[int], reencoded: bool
     ) -> list[int]:
-        """The offsets of the characters at `cuts`.
+        """The byte offsets of the characters at `cuts`.
 
         Encoding starts afresh at a special token, so only the text since the last one has to be encoded.
         """

@@ -1,4 +1,4 @@
-"""What a record itself says, without its system prompt, its tools and the template. Curation goes by that."""
+"""A record's text without its system prompt, tools and template. --near-dedup and --decontaminate compare this."""
 
 import json
 from collections.abc import Iterable, Mapping

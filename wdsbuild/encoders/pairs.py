@@ -30,12 +30,12 @@ class Pair:
 
     @property
     def own_text(self) -> str:
-        """What the record itself says: the prompt, once, and both answers."""
+        """The text without the template: the prompt, once, and both answers."""
         return self.make_own_text() or self.text
 
     @property
     def routed_by(self) -> str:
-        """All pairs of one prompt go to one split."""
+        """The text whose hash chooses the split: the prompt, so that all its pairs go to one split."""
         return self.prompt.text or self.text
 
     def __len__(self) -> int:

@@ -87,7 +87,7 @@ class TemplatePicker:
         return bool(self._answer_fields) and not any(values[name].strip() for name in self._answer_fields)
 
     def _check_labels(self, record: Mapping[object, object]) -> None:
-        """Without a completion, a label such as 0 is taken for a text's class, and only `false` for a verdict."""
+        """Refuse an answer that is labelled bad. Without a completion, only `false` says so, as 0 may be a class."""
         for key, value in record.items():
             if fold(key) in self._labels and (self._completion or fold(value) == "false"):
                 refuse_bad_label(key, value)

@@ -47,7 +47,7 @@ def _init(runtime: Runtime) -> None:
 
 
 def _check_nodes(folders: Sequence[tuple[str, str]], inputs: Sequence[str]) -> None:
-    """Find out now, not hours in, whether each node has our version and sees our files."""
+    """Check, before any task runs, that each node has our version and sees our files."""
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     name = PARTIAL_PREFIX + os.urandom(8).hex()
@@ -95,7 +95,7 @@ def _probe(version: str, wanted: list[tuple[str, str]]) -> str | None:
 
 
 def _run_task(shared: dict[str, object], task: Task[Result]) -> tuple[list[Result] | Error, str, int]:
-    """`shared` has Ray's reference to each shared value. A worker keeps those of one build at a time."""
+    """Run a task on a worker, which keeps one build's shared values. `shared` has Ray's reference to each."""
     try:
         for key in SHARED_VALUES.keys() - shared.keys():
             del SHARED_VALUES[key]

@@ -51,7 +51,7 @@ class Buckets:
     dtypes: dict[str, str]
 
     def around(self, start: int, stop: int) -> Self:
-        """Just what `read` needs for these buckets, to send to a worker."""
+        """A copy with only what `read` needs for these buckets, to send to a worker."""
         return replace(self, groups=self.groups[self._group_of(start) : self._group_of(stop - 1) + 1])
 
     def reader(self, bucket: int) -> Callable[[], Keyed]:

@@ -1,4 +1,4 @@
-"""What a task is, and what an executor does with it."""
+"""`Task`, and the `Executor` interface that runs tasks."""
 
 import os
 from abc import ABC, abstractmethod
@@ -20,7 +20,7 @@ SHARED_VALUES: dict[str, object] = {}
 
 @dataclass(frozen=True)
 class Shared(Generic[Value]):
-    """Stands for a large value, such as a tokenizer, in a task. Each worker is sent the value once."""
+    """A reference to a large value, such as a tokenizer, for use in a task. Each worker is sent the value once."""
 
     key: str
 

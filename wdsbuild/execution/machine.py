@@ -1,4 +1,4 @@
-"""What this machine, or the container that we are in, really allows."""
+"""The cores and memory that this process may use, within the limits of Slurm or a container."""
 
 import math
 import os

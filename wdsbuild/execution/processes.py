@@ -192,7 +192,7 @@ class _Worker:
 
 
 def serve(descriptor: int, parent: int) -> NoReturn:
-    """A worker's life. It never returns, since a forked one would go on into its parent's code."""
+    """A worker's main loop. It never returns, since a forked one would go on into its parent's code."""
     try:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -218,7 +218,7 @@ def serve(descriptor: int, parent: int) -> NoReturn:
 
 
 def _die_with(parent: int) -> None:
-    """A killed build must not leave workers that go on writing into its folder."""
+    """End this worker when its parent ends, so that it does not go on writing into the output folder."""
     while os.getppid() == parent:
         time.sleep(0.1)
     os._exit(1)

@@ -1,4 +1,4 @@
-"""What a build says while it runs, all on standard error."""
+"""Progress bars, messages and warnings, all on standard error."""
 
 import sys
 import time

@@ -1,4 +1,4 @@
-"""What a stage is given to run its tasks with."""
+"""`Runner`: the executor, work directory and progress bar with which a stage runs its tasks."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager

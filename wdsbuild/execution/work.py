@@ -30,7 +30,7 @@ class Done(Generic[Receipt]):
 
 @dataclass(frozen=True)
 class Work:
-    """A work file's name holds a fingerprint of all that its content depends on."""
+    """The work directory. A file's name holds a fingerprint of all that its content depends on."""
 
     url: str
 
@@ -43,7 +43,7 @@ class Work:
         return Done(name, receipt, seal, reused=False)
 
     def find(self, name: str, kind: type[Receipt]) -> Done[Receipt] | None:
-        """None if the file is missing or damaged."""
+        """The file called `name`, from an earlier run. None if it is missing or damaged."""
         url = storage.join(self.url, name)
         entry = storage.stat(url)
         if entry is None or entry.size is None:

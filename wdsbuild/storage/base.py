@@ -1,4 +1,4 @@
-"""What every storage offers, and how a temporary failure is tried again."""
+"""The `Storage` interface, and retries after temporary failures."""
 
 import io
 import math

@@ -28,7 +28,7 @@ _CHECKSUM_BYTES = 8
 
 
 class Seal(NamedTuple):
-    """What a reader must know to find a file's footer, and to be sure that it is the right file."""
+    """A file's size and its footer's place and checksum, which identify the file."""
 
     size: int
     footer: int
@@ -144,7 +144,7 @@ def read_pages(url: str, data_bytes: int, checksums: bytes, start: int, stop: in
 
 
 def page_checksums(data: memoryview) -> bytes:
-    """As a footer has them."""
+    """The XXH3-64 of each page of `data`, packed as in a footer."""
     return b"".join(
         xxhash.xxh3_64_digest(data[start : start + PAGE_BYTES]) for start in range(0, len(data), PAGE_BYTES)
     )

@@ -1,4 +1,4 @@
-"""What is wrong or odd about a tokenizer that loads."""
+"""Warnings and refusals for a tokenizer whose files disagree."""
 
 import shlex
 

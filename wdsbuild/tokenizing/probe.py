@@ -1,4 +1,4 @@
-"""Whether gigatoken may stand in for `tokenizers`. It loads some tokenizers that it then encodes differently."""
+"""Checks that gigatoken gives the ids of `tokenizers`. It loads some tokenizers that it then encodes differently."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager

@@ -1,4 +1,4 @@
-"""What a tokenizer's files say, read without loading an engine."""
+"""`Vocabulary`: a tokenizer's tokens, their roles and its fingerprint, read without loading an engine."""
 
 import codecs
 import json

@@ -1,4 +1,4 @@
-"""What is wrong or odd about a chat template that renders, given the tokenizer and the options."""
+"""Warnings and refusals for a chat template that does not suit the tokenizer or the options."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -14,7 +14,7 @@ _EXCHANGE = Conversation([{"role": "user", "content": MARK}, {"role": "assistant
 
 
 def warnings_about(template: ChatTemplate, vocabulary: Vocabulary) -> list[str]:
-    """For a tokenizer's own template. Zephyr's, for one, has markers that its model learned as text."""
+    """Warn if a tokenizer's own template has markers that are no tokens. Zephyr's model learned them as text."""
     lacking = _lacking_markers(template, vocabulary)
     return [f"{lacking} They are spelled out as text, as in transformers."] if lacking else []
 

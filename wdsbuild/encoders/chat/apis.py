@@ -45,7 +45,7 @@ _BEDROCK_BLOCKS = frozenset(
 
 @dataclass(slots=True)
 class Settings:
-    """What turns say of their whole conversation."""
+    """The tools and template variables that are found within turns, and apply to the whole conversation."""
 
     remarks: set[str]
     tools: list[JsonObject] = field(default_factory=list)

@@ -31,7 +31,7 @@ _TURN_KEYS = {"content", "value", "tool_calls", "parts"}
 
 @dataclass(frozen=True, slots=True)
 class Conversation:
-    """What a chat template is given."""
+    """The messages, tools and variables that a chat template is given."""
 
     messages: list[Message]
     tools: list[JsonObject] | None = None
@@ -88,7 +88,7 @@ def framed(messages: list[Message], fields: Fields, system_prompt: str | None) -
 
 
 def messages_of(turns: list[object], fields: Fields) -> list[Message]:
-    """Reasoning that has a turn of its own joins the answer after it, and such a call joins the answer before it."""
+    """The turns as messages. A turn of reasoning joins the next answer, and a lone call the answer before it."""
     keys = fields.map.message_keys
     messages: list[Message] = []
     after_reasoning = False
@@ -188,7 +188,7 @@ def _text_of_field(value: object, fields: Fields, meaning: str | None = None) ->
 
 
 def _turns_with_roles(value: object, fields: Fields) -> list[object] | None:
-    """As `turns_in`, but None for data and for text parts, which no one speaks."""
+    """As `turns_in`, but None for data and for text parts, which have no role."""
     turns = turns_in(value)
     if not turns:
         return turns

@@ -20,7 +20,7 @@ _REASONING_MARKER = re.compile(r"(?i)think|thought|reasoning|^<\|channel>$|^<cha
 
 
 class Escaper:
-    """`special` are the strings to hide. Those that enclose reasoning stay in an answer, where they are tokens."""
+    """Hides the strings `special` in the data. Those that enclose an answer's reasoning stay, and become tokens."""
 
     def __init__(self, special: Collection[str]) -> None:
         self._strings = [MARK, *special]

@@ -85,7 +85,7 @@ def as_turn(given: object) -> JsonObject:
 
 
 def message_of(turn: JsonObject, keys: Mapping[str, str], train_on: str) -> Message:
-    """`keys` may say where a turn has its `role` and its `content`."""
+    """A turn as a message. `keys` may name the fields that hold its `role` and its `content`."""
     message = dict(turn)
     speaker = message.pop(keys.get("role", "role"), None) or message.pop("from", None)
     if not isinstance(speaker, str):

@@ -75,7 +75,7 @@ class Rendering:
 
     @property
     def closed_text(self) -> str:
-        """With a stop token after the last answer."""
+        """The text, with a stop token after the last answer."""
         return self.setup.stops.closed(self.conversation.messages, self.text)
 
     def ranges(self, turns: list[int]) -> list[TextRange]:
@@ -128,7 +128,7 @@ class Renderer:
         return self._setups[key]
 
     def render_plain(self, conversation: Conversation) -> Example | None:
-        """The usual conversation, with all its answers trained, by a short way. None where that will not do."""
+        """The fast path for a plain conversation whose answers are all trained. None where it does not apply."""
         messages = conversation.messages
         if conversation.tools or conversation.variables or not is_plain(messages):
             return None
@@ -145,7 +145,7 @@ class Renderer:
         return self.escaper.restore(text, setup.with_stops(text, ranges), partial(text_of_turns, messages))
 
     def render(self, given: Conversation, remarks: set[str], *, prompt: bool = False) -> Rendering:
-        """`prompt` adds the generation prompt. The remarks are added to `remarks`."""
+        """Render a conversation, and add to `remarks` what was changed. `prompt` adds the generation prompt."""
         escaped = self.escaper.escape(given)
         setup = self._setup(escaped)
         template = setup.template

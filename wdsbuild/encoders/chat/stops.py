@@ -20,7 +20,7 @@ EXCHANGE = Conversation([_QUESTION, _ANSWER])
 
 
 class Stops:
-    """Sees to it that each answer of one template ends with one of `tokens`, the tokenizer's added tokens."""
+    """Ensures that each answer of one template ends with one of `tokens`, the tokenizer's added tokens."""
 
     def __init__(self, template: ChatTemplate, adapter: Adapter, tokens: Collection[str]) -> None:
         self._template = template
@@ -47,7 +47,7 @@ class Stops:
 
     @cached_property
     def _users_opener(self) -> str:
-        """Empty if the template closes the last answer itself. Raises UsageError if nothing stops an answer."""
+        """The token that opens a user's turn, if only that ends an answer. Raises UsageError if nothing does."""
         if self._token.search(self._after_mark([_ANSWER])):
             return ""
         if opener := self._opener(_ANSWER, _QUESTION):

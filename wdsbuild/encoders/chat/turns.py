@@ -77,7 +77,7 @@ class TurnFinder:
         return _in_order(ranges)
 
     def of_plain(self, messages: list[Message], text: str) -> list[TextRange] | None:
-        """The answers of a plain conversation without tools, with no more rendering once its like was met.
+        """The answers' ranges in a plain conversation without tools. The gaps are cached, which spares a rendering.
 
         None unless `text` has each message whole, and what lies between them is as for any other contents.
         """
@@ -90,7 +90,7 @@ class TurnFinder:
         return ranges and _in_order(ranges)
 
     def _answers(self, conversation: Conversation, text: str, turns: list[int]) -> list[TextRange]:
-        """Each way of finding them is slower than the one before, and copes with more."""
+        """The answers' ranges. Each method that is tried is slower than the one before, and handles more templates."""
         if self._template.has_generation_tags and (ranges := self._by_tags(conversation, text, turns)) is not None:
             return ranges
         if (ranges := self._all_at_once(conversation, text, turns)) is not None:
@@ -207,7 +207,7 @@ class TurnFinder:
         raise BadData(f"cannot tell where the chat template puts the messages. {_ADVICE}")
 
     def _one_turn(self, anchored: Anchored, turn: int) -> list[TextRange]:
-        """From the end of the prompt that asks for this answer, to the end of a conversation that stops with it."""
+        """One answer's range: from the end of its prompt to the end of a conversation that stops with it."""
         anchors = anchored.anchors_of(turn)
         conversation = anchored.conversation
         if anchors and not any(anchor in anchored.places for anchor in anchors):
