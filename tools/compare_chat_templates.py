@@ -17,7 +17,7 @@ import tokenizers
 import transformers
 
 from wdsbuild import remarks
-from wdsbuild.encoders.chat.sandbox import TODAY
+from wdsbuild.encoders.chat.template import TODAY
 from wdsbuild.encoders.table import encoder_for
 from wdsbuild.errors import BadData, Error
 from wdsbuild.options.fields import Recipe

@@ -1,4 +1,4 @@
-"""Print the code points on which gigatoken and the installed `tokenizers` differ, for tokenizing/agreement.py.
+"""Print the code points on which gigatoken and the installed `tokenizers` differ, for tokenizing/engines.py.
 
 Run it with each release of either library. It takes some minutes with `tokenizers` 0.2x.
 

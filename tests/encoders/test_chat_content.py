@@ -2,6 +2,7 @@
 
 import json
 
+import jinja2
 import pytest
 
 from tests.encoders.templates import (
@@ -16,7 +17,6 @@ from tests.encoders.templates import (
     user,
 )
 from tests.tokenizing.samples import SMOLLM, files_of
-from wdsbuild.encoders.chat import sandbox
 from wdsbuild.encoders.masks import encode_examples
 from wdsbuild.errors import BadData
 from wdsbuild.tokenizing.tokenizer import Tokenizer
@@ -175,9 +175,9 @@ def test_a_long_trace_is_not_rendered_whole_for_each_turn(picker, monkeypatch):
     expected = picker(tagged("results name their call"))(record)
     pick = picker(untagged("results name their call"))
     rendered = []
-    render = sandbox.Template.render
+    render = jinja2.Template.render
     monkeypatch.setattr(
-        sandbox.Template, "render", lambda self, names: rendered.append(len(names["messages"])) or render(self, names)
+        jinja2.Template, "render", lambda self, names: rendered.append(len(names["messages"])) or render(self, names)
     )
     assert pick(record) == expected
     assert sum(rendered) < 15 * len(record["messages"])

@@ -8,7 +8,7 @@ import pytest
 
 from tests.tokenizing.samples import GPT2, files_of
 from wdsbuild.tokenizing import engines, excerpts
-from wdsbuild.tokenizing.agreement import are_agreed, is_agreed
+from wdsbuild.tokenizing.engines import are_agreed, is_agreed
 from wdsbuild.tokenizing.tokenizer import Tokenizer
 
 pytestmark = pytest.mark.skipif(not engines.has_gigatoken(), reason="gigatoken is not installed")

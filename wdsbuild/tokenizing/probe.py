@@ -6,9 +6,8 @@ from contextlib import AbstractContextManager
 import numpy as np
 
 from wdsbuild.errors import first_line
-from wdsbuild.tokenizing.agreement import are_agreed
-from wdsbuild.tokenizing.components import Settings
-from wdsbuild.tokenizing.engines import Engine, Gigatoken, Ids, Tokenizers
+from wdsbuild.tokenizing.components import Component
+from wdsbuild.tokenizing.engines import Engine, Gigatoken, Ids, Tokenizers, are_agreed
 from wdsbuild.tokenizing.vocabulary import Vocabulary
 
 _MOST_CHARACTERS = 200_000
@@ -36,7 +35,7 @@ Starter = Callable[[Callable[[], list[Ids]]], AbstractContextManager[Callable[[]
 """May start a call in another process, and gives what waits for its result. `nullcontext` gives the call itself."""
 
 
-class Unfit(Exception):
+class GigatokenUnusable(Exception):
     """The argument says why gigatoken cannot be used, as the rest of a sentence about it."""
 
     detail = ""
@@ -46,12 +45,12 @@ class Unfit(Exception):
 def checked_gigatoken(vocabulary: Vocabulary, special: bool, documents: Sequence[str], start: Starter) -> Engine:
     """gigatoken, once it has given the ids of `tokenizers` for the probe and for the start of `documents`."""
     if vocabulary.kind != "BPE":
-        raise Unfit(f"takes only BPE tokenizers, and this one is {vocabulary.kind}")
+        raise GigatokenUnusable(f"takes only BPE tokenizers, and this one is {vocabulary.kind}")
     if vocabulary.lacks_ascii_bytes:
-        raise Unfit("refuses this tokenizer, which has no token for some bytes")
+        raise GigatokenUnusable("refuses this tokenizer, which has no token for some bytes")
     for normalizer in vocabulary.components("normalizer") + vocabulary.components("piece_normalizer"):
         if not _is_probed(normalizer):
-            raise Unfit(f"is not known to apply this tokenizer's {normalizer.get('type')} normalizer")
+            raise GigatokenUnusable(f"is not known to apply this tokenizer's {normalizer.get('type')} normalizer")
     probe = [text for text in (*_TEXTS, *_added_texts(vocabulary)) if are_agreed([text])]
     texts = probe + [text for text in _beginnings(documents) if are_agreed([text])]
     with start(lambda: [np.array(ids) for ids in Tokenizers(vocabulary, special).encode(texts)]) as reference:
@@ -61,14 +60,14 @@ def checked_gigatoken(vocabulary: Vocabulary, special: bool, documents: Sequence
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # A Rust panic is no Exception.
-            unfit = Unfit("refuses this tokenizer")
-            unfit.detail = f" ({first_line(error)})"
-            raise unfit from None
+            unusable = GigatokenUnusable("refuses this tokenizer")
+            unusable.detail = f" ({first_line(error)})"
+            raise unusable from None
         all_expected = reference()
     for number, expected in enumerate(all_expected):
         if not np.array_equal(found[number], expected):
             where = "the built-in probe" if number < len(probe) else "the first documents"
-            raise Unfit(f"disagrees with tokenizers on {where}, in {texts[number][:40]!r}")
+            raise GigatokenUnusable(f"disagrees with tokenizers on {where}, in {texts[number][:40]!r}")
     return engine
 
 
@@ -80,7 +79,7 @@ def _encode_as_a_build_would(engine: Gigatoken, texts: Sequence[str]) -> list[Id
     return [row[:-1] for row in np.split(ids, gaps + 1)]
 
 
-def _is_probed(normalizer: Settings) -> bool:
+def _is_probed(normalizer: Component) -> bool:
     """Whether the probe would show that a normalizer is ignored. Its texts cannot match an arbitrary pattern."""
     if normalizer.get("type") == "Replace":
         return normalizer.get("pattern") == {"String": " "}

@@ -16,7 +16,7 @@ from wdsbuild.tokenizing import engines, excerpts
 from wdsbuild.tokenizing.advice import advice_for_id, refuse_doubtful_ends
 from wdsbuild.tokenizing.engines import Engine, Ids
 from wdsbuild.tokenizing.files import read_files
-from wdsbuild.tokenizing.probe import Starter, Unfit, checked_gigatoken
+from wdsbuild.tokenizing.probe import GigatokenUnusable, Starter, checked_gigatoken
 from wdsbuild.tokenizing.vocabulary import Vocabulary
 
 _LONGEST_UNIGRAM_WORD = 1 << 21
@@ -287,7 +287,7 @@ class Tokenizer:
                 checked = {mode: checked_gigatoken(self.vocabulary, mode, texts, start) for mode in modes}
                 self._loaded = {("gigatoken", mode): engine for mode, engine in checked.items()}
                 name = "gigatoken"
-            except Unfit as why:
+            except GigatokenUnusable as why:
                 if requested == "gigatoken":
                     raise Error(f"gigatoken {why}{why.detail}. For {self._name}, pass --engine tokenizers.") from None
                 lines.append(f"Using tokenizers, because gigatoken {why}.")

@@ -12,11 +12,28 @@ import numpy.typing as npt
 import xxhash
 
 from wdsbuild.errors import Error, first_line
-from wdsbuild.tokenizing import foreign
-from wdsbuild.tokenizing.added import AddedToken, from_decoder, from_ids, merged
-from wdsbuild.tokenizing.canonical import canonical_components, canonical_settings
-from wdsbuild.tokenizing.components import Settings, flattened, wrapping_ids
-from wdsbuild.tokenizing.files import ADDED_TOKENS, CONFIG, MODEL_CONFIG, SPECIAL_TOKENS, TOKENIZER
+from wdsbuild.tokenizing.components import (
+    AddedToken,
+    Component,
+    canonical_components,
+    canonical_settings,
+    flattened,
+    from_decoder,
+    from_ids,
+    merged,
+    wrapping_ids,
+)
+from wdsbuild.tokenizing.files import (
+    ADDED_TOKENS,
+    CONFIG,
+    HEAD_BYTES,
+    MODEL_CONFIG,
+    SPECIAL_TOKENS,
+    TOKENIZER,
+    conversion_advice,
+    fault_of,
+    fault_of_head,
+)
 
 BYTES_EOS = "<|endoftext|>"
 BYTES_EOS_ID = 256
@@ -36,13 +53,13 @@ class _TokenizerJson(msgspec.Struct):
     model: dict[str, msgspec.Raw]
     version: str = "1.0"
     added_tokens: list[AddedToken] = []
-    normalizer: Settings | None = None
-    pre_tokenizer: Settings | None = None
-    post_processor: Settings | None = None
-    decoder: Settings | None = None
+    normalizer: Component | None = None
+    pre_tokenizer: Component | None = None
+    post_processor: Component | None = None
+    decoder: Component | None = None
     # Only in version 2.0, which tokenizers 1.x writes.
-    piece_normalizer: Settings | msgspec.UnsetType | None = msgspec.UNSET
-    role_to_token: Settings | msgspec.UnsetType | None = msgspec.UNSET
+    piece_normalizer: Component | msgspec.UnsetType | None = msgspec.UNSET
+    role_to_token: Component | msgspec.UnsetType | None = msgspec.UNSET
 
 
 class Vocabulary:
@@ -51,7 +68,7 @@ class Vocabulary:
     def __init__(self, name: str, files: dict[str, bytes]) -> None:
         self.name = name
         self.files = files
-        self._configs: dict[str, Settings] = {}
+        self._configs: dict[str, Component] = {}
         special_tokens_map = self._config(SPECIAL_TOKENS)
         main_config = {key: value for key, value in self._config(CONFIG).items() if value is not None}
         self.config = special_tokens_map | main_config
@@ -92,16 +109,16 @@ class Vocabulary:
             return "Unigram"
         return "BPE" if "merges" in self._file.model else "WordPiece"
 
-    def _config(self, file: str) -> Settings:
+    def _config(self, file: str) -> Component:
         if file not in self._configs:
             self._configs[file] = self._parse_config(file)
         return self._configs[file]
 
-    def _parse_config(self, file: str) -> Settings:
+    def _parse_config(self, file: str) -> Component:
         try:
             config = json.loads(self.files.get(file, b"{}"))  # Unlike msgspec, this reads a config's Infinity.
         except (ValueError, RecursionError) as error:
-            fault = foreign.fault_of_head(self.files[file][: foreign.HEAD_BYTES]) or first_line(error)
+            fault = fault_of_head(self.files[file][:HEAD_BYTES]) or first_line(error)
             raise Error(f"{file} of the tokenizer {self.name} is not valid JSON: {fault}.") from None
         if not isinstance(config, dict):
             raise Error(f"{file} of the tokenizer {self.name} is not a JSON object.")
@@ -192,7 +209,7 @@ class Vocabulary:
         """Whether it is byte-level, and yet has no token for some control character."""
         return bool(self.files) and self.byte_level and not all(chr(256 + byte) in self.ids for byte in range(32))
 
-    def components(self, stage: str) -> list[Settings]:
+    def components(self, stage: str) -> list[Component]:
         """The components of a stage such as `normalizer`, with sequences flattened."""
         return list(flattened(getattr(self._file, stage)))
 
@@ -340,9 +357,9 @@ def any_of(strings: Collection[str]) -> re.Pattern[str]:
 
 def _refusal(name: str, data: bytes, error: Exception) -> Error:
     """The error for `data` that did not parse as a tokenizer.json."""
-    if advice := foreign.conversion_advice(data[: foreign.HEAD_BYTES]):
+    if advice := conversion_advice(data[:HEAD_BYTES]):
         return Error(f"The {TOKENIZER} of {name} is really {advice}")
-    return Error(f"The tokenizer {name} is not a valid {TOKENIZER}: {foreign.fault_of(data) or first_line(error)}.")
+    return Error(f"The tokenizer {name} is not a valid {TOKENIZER}: {fault_of(data) or first_line(error)}.")
 
 
 def _utf8_width(token: str) -> int:

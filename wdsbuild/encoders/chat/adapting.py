@@ -8,6 +8,7 @@ import contextlib
 import json
 from functools import cached_property
 
+from wdsbuild.encoders.chat.anchors import BESIDE_A_CALL, left_out
 from wdsbuild.encoders.chat.conversations import Conversation
 from wdsbuild.encoders.chat.messages import (
     END_OF_REASONING,
@@ -17,7 +18,6 @@ from wdsbuild.encoders.chat.messages import (
     JsonObject,
     Message,
 )
-from wdsbuild.encoders.chat.omissions import BESIDE_A_CALL, left_out
 from wdsbuild.encoders.chat.template import MARK, ChatTemplate
 from wdsbuild.errors import BadData
 from wdsbuild.remarks import CHANGED, remark

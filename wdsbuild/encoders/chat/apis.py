@@ -17,13 +17,13 @@ from wdsbuild.encoders.chat.messages import (
     as_object,
     as_turn,
     is_role,
+    parsed,
     present,
     text_in,
     text_of,
     unknown_part,
     without_struct_nulls,
 )
-from wdsbuild.encoders.chat.written import parsed
 from wdsbuild.errors import BadData
 from wdsbuild.inputs.picking import fold, is_null
 from wdsbuild.options.layouts import LAYOUT_FIELDS
@@ -44,7 +44,7 @@ _BEDROCK_BLOCKS = frozenset(
 
 
 @dataclass(slots=True)
-class Settings:
+class TurnSettings:
     """The tools and template variables that are found within turns, and apply to the whole conversation."""
 
     remarks: set[str]
@@ -65,7 +65,7 @@ def is_turn(value: object, role_key: str = "role") -> bool:
     return has_parts or value.get("type") in _RESPONSES_ITEMS
 
 
-def converted_turn(given: object, *, after_user: bool, settings: Settings) -> Iterator[JsonObject]:
+def converted_turn(given: object, *, after_user: bool, settings: TurnSettings) -> Iterator[JsonObject]:
     """The turns that one of any format stands for. `after_user` says whether it follows a message of the user."""
     turn = as_turn(given)
     if "parts" in turn and not after_user and "from" not in turn:
@@ -391,7 +391,7 @@ def _harmony_turn(turn: JsonObject) -> JsonObject:
     return turn
 
 
-def _without_settings(part: object, settings: Settings) -> Iterator[object]:
+def _without_settings(part: object, settings: TurnSettings) -> Iterator[object]:
     """What a part adds to its message. Harmony's system and developer content goes to `settings`, but for its text."""
     kind = _type_of(part)
     if kind == "redacted_thinking":

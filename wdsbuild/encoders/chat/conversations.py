@@ -3,7 +3,14 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from wdsbuild.encoders.chat.apis import ONLY_REASONING, Settings, converted_tools, converted_turn, is_turn, system_parts
+from wdsbuild.encoders.chat.apis import (
+    ONLY_REASONING,
+    TurnSettings,
+    converted_tools,
+    converted_turn,
+    is_turn,
+    system_parts,
+)
 from wdsbuild.encoders.chat.fields import LAYOUTS, Fields
 from wdsbuild.encoders.chat.messages import (
     REASONING_KEYS,
@@ -16,12 +23,12 @@ from wdsbuild.encoders.chat.messages import (
     is_call,
     looks_like_turns,
     message_of,
+    parsed,
     plain_message,
     text_in,
     text_of,
     without_struct_nulls,
 )
-from wdsbuild.encoders.chat.written import parsed
 from wdsbuild.errors import BadData, listing
 from wdsbuild.inputs.picking import is_null
 from wdsbuild.options.layouts import LAYOUT_FIELDS, RESERVED_VARIABLES
@@ -48,7 +55,7 @@ def conversation_of(fields: Fields, system_prompt: str | None) -> Conversation:
     is_exchange = "messages" not in moved and bool(moved.keys() & {"prompt", "completion"})
     turns = None if is_exchange else fields.take("messages")
     if turns is None:
-        return framed(_exchange(fields), fields, system_prompt)
+        return with_record_fields(_exchange(fields), fields, system_prompt)
     messages = messages_of(as_list(turns, "messages"), fields)
     if messages and messages[-1]["role"] == "user" and (answer := fields.name_of("completion")):
         if "messages" not in moved:
@@ -60,10 +67,10 @@ def conversation_of(fields: Fields, system_prompt: str | None) -> Conversation:
             messages = as_context(messages) + answer_of(fields.take("completion"), fields)
     if "messages" in moved and all(message["role"] == "assistant" for message in messages) and messages:
         raise BadData(f"{moved['messages']} holds only an answer. Pass --field completion={moved['messages']}")
-    return framed(messages, fields, system_prompt)
+    return with_record_fields(messages, fields, system_prompt)
 
 
-def framed(messages: list[Message], fields: Fields, system_prompt: str | None) -> Conversation:
+def with_record_fields(messages: list[Message], fields: Fields, system_prompt: str | None) -> Conversation:
     """The messages, with the record's system message, tools and variables."""
     if system_prompt is None and fields.is_used_up:
         return Conversation(messages)
@@ -73,7 +80,7 @@ def framed(messages: list[Message], fields: Fields, system_prompt: str | None) -
         system = system or system_prompt
         if system is not None:
             messages = [{"role": "system", "content": system}, *messages]
-    settings = fields.settings or Settings(fields.remarks)
+    settings = fields.settings or TurnSettings(fields.remarks)
     variables = dict(settings.variables)
     if given := fields.take("chat_template_kwargs"):
         own = as_object(given, "chat_template_kwargs")
@@ -112,7 +119,7 @@ def messages_of(turns: list[object], fields: Fields) -> list[Message]:
 
 
 def _converted(turn: object, earlier: list[Message], fields: Fields) -> Iterator[JsonObject]:
-    fields.settings = fields.settings or Settings(fields.remarks)
+    fields.settings = fields.settings or TurnSettings(fields.remarks)
     return converted_turn(turn, after_user=bool(earlier) and earlier[-1]["role"] == "user", settings=fields.settings)
 
 

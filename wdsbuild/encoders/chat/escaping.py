@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Self, TypeVar, cast
 
 from wdsbuild.encoders.chat.conversations import Conversation
-from wdsbuild.encoders.chat.messages import Message, Parts
+from wdsbuild.encoders.chat.messages import ContentParts, Message
 from wdsbuild.encoders.chat.template import MARK
 from wdsbuild.encoders.masks import Example, TextRange
 from wdsbuild.tokenizing.tokenizer import Tokenizer, without_surrogates
@@ -86,8 +86,8 @@ class Escaper:
             if not pattern.search(value):
                 return value
             changed = pattern.sub(lambda match: f"{MARK}4{self._strings.index(match[0]):07}", value)
-            if isinstance(value, Parts):
-                parts = Parts.of([self._within(text, pattern) for text in value.texts])
+            if isinstance(value, ContentParts):
+                parts = ContentParts.of([self._within(text, pattern) for text in value.texts])
                 changed = parts if parts == changed else changed  # They differ if a string runs over two parts.
         elif isinstance(value, Mapping):
             changed = {self._within(key, pattern): self._within(item, pattern) for key, item in value.items()}

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from wdsbuild.encoders.chat.apis import MARKS, Settings, converted_record, needs_converting
+from wdsbuild.encoders.chat.apis import MARKS, TurnSettings, converted_record, needs_converting
 from wdsbuild.encoders.chat.messages import has_media
 from wdsbuild.encoders.labels import LABELS, in_where, refuse_bad_label
 from wdsbuild.errors import BadData, listing
@@ -68,7 +68,7 @@ class Fields:
             record = {**request, **{key: value for key, value in record.items() if is_named or key != "input"}}
         self.map = map
         self.remarks: set[str] = set()
-        self.settings: Settings | None = None
+        self.settings: TurnSettings | None = None
         """What the turns that were read say of the whole conversation."""
         self._keys = _keys_of(record)
         if needs_converting(record, self._keys):

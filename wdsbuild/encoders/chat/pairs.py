@@ -9,12 +9,12 @@ from wdsbuild.encoders.chat.anchors import common_prefix
 from wdsbuild.encoders.chat.conversations import (
     answer_of,
     as_context,
-    framed,
     is_empty_answer,
     is_whole,
     prompt_of,
     repeats,
     turns_in,
+    with_record_fields,
 )
 from wdsbuild.encoders.chat.escaping import Escaper
 from wdsbuild.encoders.chat.fields import FieldMap, Fields
@@ -140,7 +140,7 @@ class PairPicker:
             )
         if any(map(is_empty_answer, chosen)):
             raise Skip(EMPTY_ANSWER)
-        context = framed(prompt, fields, self._system_prompt)
+        context = with_record_fields(prompt, fields, self._system_prompt)
 
         def example(answer: list[Message]) -> Example:
             conversation = context.with_messages(context.messages + answer)

@@ -1,17 +1,24 @@
 """Chat templates: where they are found, and how a conversation is handed to one."""
 
+import functools
+import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
+from typing import NoReturn
 
-from jinja2 import TemplateSyntaxError
+from jinja2 import Template, TemplateError, TemplateSyntaxError, meta, nodes
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.runtime import LoopContext
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from wdsbuild import storage
-from wdsbuild.encoders.chat import sandbox
 from wdsbuild.encoders.chat.conversations import Conversation
-from wdsbuild.encoders.chat.messages import END_OF_REASONING, KEEPS_REASONING, Message, Parts
-from wdsbuild.errors import BadData, Error, NotFoundError, UsageError, first_line
+from wdsbuild.encoders.chat.messages import END_OF_REASONING, KEEPS_REASONING, ContentParts, Message
+from wdsbuild.errors import BadData, Error, NotFoundError, UsageError, first_line, listing
 from wdsbuild.remarks import CHANGED, remark
 from wdsbuild.tokenizing.files import CHAT_TEMPLATE, TOOL_TEMPLATE
 from wdsbuild.tokenizing.vocabulary import Vocabulary
@@ -50,16 +57,16 @@ class ChatTemplate:
 
     @property
     def has_generation_tags(self) -> bool:
-        return sandbox.OPENS in self.used_variables
+        return OPENS in self.used_variables
 
     @property
     def used_variables(self) -> set[str]:
-        return sandbox.variables_of(self.text)
+        return variables_of(self.text)
 
     @property
     def keys(self) -> frozenset[str]:
         """The names by which it may look up a message's field."""
-        return sandbox.keys_of(self.text)
+        return keys_of(self.text)
 
     def render(self, conversation: Conversation, *, prompt: bool = False, tags: tuple[str, str] = ("", "")) -> str:
         """The conversation as text. Raises BadData if the template refuses it.
@@ -72,7 +79,7 @@ class ChatTemplate:
             answer["content"] = answer["content"].replace(END_OF_REASONING, _HIDDEN_END)
             text = self.render(conversation.with_messages([*messages[:-1], answer]), prompt=prompt, tags=tags)
             return text.replace(_HIDDEN_END, END_OF_REASONING)
-        if self._needing_parts or any(type(message["content"]) is Parts for message in messages):
+        if self._needing_parts or any(type(message["content"]) is ContentParts for message in messages):
             messages = [_in_parts(message) if self._wants_parts(message) else message for message in messages]
         return self._render(conversation.with_messages(messages), prompt, tags)
 
@@ -86,7 +93,7 @@ class ChatTemplate:
     def changes_of_form(self, messages: list[Message]) -> Iterator[str]:
         """A remark wherever `render` passes content in another form than it came in."""
         for message in messages:
-            came_in_parts = type(message["content"]) is Parts
+            came_in_parts = type(message["content"]) is ContentParts
             if (came_in_parts or self._needing_parts) and self._wants_parts(message) != came_in_parts:
                 yield remark(CHANGED, "parts of content joined" if came_in_parts else "content passed as a part")
 
@@ -97,33 +104,33 @@ class ChatTemplate:
             "messages": conversation.messages,
             "tools": conversation.tools,
             "add_generation_prompt": prompt,
-            sandbox.OPENS: tags[0],
-            sandbox.CLOSES: tags[1],
+            OPENS: tags[0],
+            CLOSES: tags[1],
         }
         try:
-            return sandbox.compiled(self.text).render(names)
+            return compiled(self.text).render(names)
         except Exception as error:  # A template is a program, and can fail in any way.
             raise BadData(f"the chat template refuses this conversation: {first_line(error)}") from None
 
     def _wants_parts(self, message: Message) -> bool:
         role = message["role"] if message["role"] in _PROBES else "user"
-        return role in (self._taking_parts if type(message["content"]) is Parts else self._needing_parts)
+        return role in (self._taking_parts if type(message["content"]) is ContentParts else self._needing_parts)
 
     @cached_property
     def _taking_parts(self) -> set[str]:
         """The roles whose content the template takes as a list of parts."""
-        return {role for role in _PROBES if self._shows(role, Parts.of([MARK]))}
+        return {role for role in _PROBES if self._shows(role, ContentParts.of([MARK]))}
 
     @cached_property
     def _needing_parts(self) -> set[str]:
         """The roles whose content it takes in no other form."""
-        return {role for role in _PROBES if not self._shows(role, MARK) and self._shows(role, Parts.of([MARK]))}
+        return {role for role in _PROBES if not self._shows(role, MARK) and self._shows(role, ContentParts.of([MARK]))}
 
     def _shows(self, role: str, content: str) -> bool:
         """Whether it prints this content as text, while the other messages are in either form."""
         before, message, after = _PROBES[role]
         message = message | {"content": content}
-        own = _in_parts(message) if isinstance(content, Parts) else message
+        own = _in_parts(message) if isinstance(content, ContentParts) else message
         for probe in ([*before, own, *after], [*map(_in_parts, before), own, *map(_in_parts, after)]):
             try:
                 text = self._render(Conversation(probe))
@@ -138,7 +145,7 @@ def _in_parts(message: Message) -> Message:
     content = message["content"]
     if content is None:
         return message
-    texts = content.texts if isinstance(content, Parts) else [content]
+    texts = content.texts if isinstance(content, ContentParts) else [content]
     return message | {"content": [{"type": "text", "text": text} for text in texts]}
 
 
@@ -157,7 +164,7 @@ def load_templates(
     for text in (default, for_tools):
         where = f"The chat template {file or f'of {vocabulary.name}'}"
         try:
-            sandbox.compiled(text)
+            compiled(text)
         except TemplateSyntaxError as error:
             raise Error(f"{where}, line {error.lineno}: {first_line(error)}.") from None
         except (SyntaxError, RecursionError) as error:
@@ -203,3 +210,127 @@ def _variables(vocabulary: Vocabulary) -> dict[str, str]:
         if name.endswith("_token")
     }
     return {name: token for name, token in tokens.items() if isinstance(token, str)} | vocabulary.roles
+
+
+# Jinja's sandbox, with the names, tags and filters that `transformers` gives a chat template.
+
+
+TODAY = datetime(2025, 1, 1)
+"""The date that a template is told, so that a build gives the same bytes on any day."""
+
+OPENS = "generation_opens"
+CLOSES = "generation_closes"
+"""The variables that {% generation %} and {% endgeneration %} print."""
+
+_DICT_ATTRIBUTES = frozenset(dir(dict))
+_SAFE_ATTRIBUTES: dict[type, set[str]] = {
+    LoopContext: {"first", "last", "index", "index0"},
+    dict: {"get", "items"},
+    str: {"startswith", "endswith", "split", "strip", "lstrip", "rstrip"},
+}
+
+
+@functools.cache
+def compiled(text: str) -> Template:
+    template = _environment().from_string(text)
+    template.globals = dict(template.globals)  # Each rendering copies them, which is slow from Jinja's ChainMap.
+    return template
+
+
+@functools.cache
+def variables_of(text: str) -> set[str]:
+    """The names that a template takes from its caller."""
+    return meta.find_undeclared_variables(_environment().parse(text))
+
+
+@functools.cache
+def keys_of(text: str) -> frozenset[str]:
+    """The names by which a template may look a field up."""
+    tree = _environment().parse(text)
+    constants = {node.value for node in tree.find_all(nodes.Const) if isinstance(node.value, str)}
+    return frozenset(constants | {node.attr for node in tree.find_all(nodes.Getattr)})
+
+
+class _Sandbox(ImmutableSandboxedEnvironment):
+    def getattr(self, obj: object, attribute: str) -> object:
+        """The same as Jinja's, but quick for the look-ups that templates make all the time."""
+        if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
+            return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        if attribute in _SAFE_ATTRIBUTES.get(type(obj), ()):
+            return getattr(obj, attribute)
+        return super().getattr(obj, attribute)
+
+
+class _GenerationTags(Extension):
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> list[nodes.Node]:
+        next(parser.stream)
+        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        opens, closes = (nodes.Output([nodes.Name(name, "load")]) for name in (OPENS, CLOSES))
+        return [opens, nodes.Scope(body), closes]
+
+
+@functools.cache
+def _environment() -> _Sandbox:
+    environment = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTags, loopcontrols])
+    environment.filters["tojson"] = _to_json
+    environment.globals.update(raise_exception=_raise, strftime_now=lambda format: TODAY.strftime(format))
+    # These would make builds differ.
+    del environment.filters["random"], environment.globals["lipsum"]
+    return environment
+
+
+def _to_json(
+    value: object,
+    ensure_ascii: bool = False,
+    indent: int | None = None,
+    separators: tuple[str, str] | None = None,
+    sort_keys: bool = False,
+) -> str:
+    """The `tojson` of transformers. Unlike Jinja's own, it neither escapes HTML nor sorts keys by default."""
+    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
+
+
+def _raise(message: str) -> NoReturn:
+    raise TemplateError(message)
+
+
+# Warnings and refusals for a chat template that does not suit the tokenizer or the options.
+
+
+_MARKER = re.compile(r"<[^<>\s]*[|\uff5c_][^<>\s]*>|</?s>|<[be]os>")
+_EXCHANGE = Conversation([{"role": "user", "content": MARK}, {"role": "assistant", "content": "Answer"}])
+
+
+def warnings_about(template: ChatTemplate, vocabulary: Vocabulary) -> list[str]:
+    """Warn if a tokenizer's own template has markers that are no tokens. Zephyr's model learned them as text."""
+    lacking = _lacking_markers(template, vocabulary)
+    return [f"{lacking} They are spelled out as text, as in transformers."] if lacking else []
+
+
+def fault_of_markers(template: ChatTemplate, vocabulary: Vocabulary) -> str | None:
+    """For a template that --chat-template names: why it seems to be another tokenizer's, if it does."""
+    lacking = _lacking_markers(template, vocabulary)
+    return lacking and (
+        f"{lacking} Pass the --tokenizer that the template was written for, or add those tokens. To train them as "
+        f"text, save the template as {CHAT_TEMPLATE} in the tokenizer's folder, and leave --chat-template out."
+    )
+
+
+def fault_of_variables(templates: Sequence[ChatTemplate], given: Collection[str]) -> str | None:
+    """Which of the names that --template-var sets would have no effect, if any."""
+    used = {name for template in templates for name in template.used_variables}
+    unused = [name for name in given if name not in used]
+    if not unused:
+        return None
+    return f"The chat template has no variable {listing(unused)}. Mend the name in --template-var, or leave it out."
+
+
+def _lacking_markers(template: ChatTemplate, vocabulary: Vocabulary) -> str | None:
+    """A sentence that names the template's markers that are no tokens. The tokenizer `bytes` spells out any marker."""
+    _, _, after_question = template.attempt(_EXCHANGE).partition(MARK)
+    lacking = [marker for marker in dict.fromkeys(_MARKER.findall(after_question)) if marker not in vocabulary.ids]
+    if not (lacking and vocabulary.files):
+        return None
+    return f"The chat template writes {listing(lacking)}, which the tokenizer {vocabulary.name} has no token for."

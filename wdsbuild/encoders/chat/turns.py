@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from wdsbuild.encoders.chat.adapting import probe_tool
-from wdsbuild.encoders.chat.anchors import Anchored, common_prefix
+from wdsbuild.encoders.chat.anchors import AnchoredRendering, common_prefix
 from wdsbuild.encoders.chat.conversations import Conversation
 from wdsbuild.encoders.chat.messages import REASONING_KEYS, Message
 from wdsbuild.encoders.chat.template import MARK, ChatTemplate
@@ -76,7 +76,7 @@ class TurnFinder:
             ranges += [self._other_turn(anchored, conversation, text, turn) for turn in turns if turn not in answers]
         return _in_order(ranges)
 
-    def of_plain(self, messages: list[Message], text: str) -> list[TextRange] | None:
+    def plain_ranges(self, messages: list[Message], text: str) -> list[TextRange] | None:
         """The answers' ranges in a plain conversation without tools. The gaps are cached, which spares a rendering.
 
         None unless `text` has each message whole, and what lies between them is as for any other contents.
@@ -199,14 +199,14 @@ class TurnFinder:
         texts = self._template.attempt(slotted).split(_SLOT)
         return [_Gap(text, self._stop_length(text), self._lead_length(text)) for text in texts]
 
-    def _anchored(self, conversation: Conversation, text: str) -> Anchored:
+    def _anchored(self, conversation: Conversation, text: str) -> AnchoredRendering:
         for spared in _SPARED:
-            anchored = Anchored(self._template, conversation, spared)
+            anchored = AnchoredRendering(self._template, conversation, spared)
             if anchored.is_rendering(text):
                 return anchored
         raise BadData(f"cannot tell where the chat template puts the messages. {_ADVICE}")
 
-    def _one_turn(self, anchored: Anchored, turn: int) -> list[TextRange]:
+    def _one_turn(self, anchored: AnchoredRendering, turn: int) -> list[TextRange]:
         """One answer's range: from the end of its prompt to the end of a conversation that stops with it."""
         anchors = anchored.anchors_of(turn)
         conversation = anchored.conversation
@@ -233,7 +233,7 @@ class TurnFinder:
             return [(start, calls_end), (found, text_end)] if found >= 0 else [(start, calls_end)]
         raise BadData(f"cannot tell where the chat template puts message {turn + 1}. {_ADVICE}")
 
-    def _start(self, anchored: Anchored, prompted: str, turn: int) -> int | None:
+    def _start(self, anchored: AnchoredRendering, prompted: str, turn: int) -> int | None:
         position, left = self._follow(anchored, prompted)
         shared = prompted[: len(prompted) - left]
         # A call, or an earlier answer, may have another header than the prompt gives.
@@ -249,7 +249,7 @@ class TurnFinder:
         found = anchored.text.rfind(self._header, position, min(own)) if own and self._header else -1
         return found + len(self._header) if found >= 0 else None
 
-    def _stop(self, anchored: Anchored, answered: str) -> int | None:
+    def _stop(self, anchored: AnchoredRendering, answered: str) -> int | None:
         position, left = self._follow(anchored, answered)
         if not left:
             return position
@@ -261,8 +261,8 @@ class TurnFinder:
         position -= len(stops[0]) - left if stops else 0
         return position + self._stop_length(anchored.text[position : position + _LONGEST_STOP])
 
-    def _follow(self, anchored: Anchored, other: str, before: int | None = None) -> tuple[int, int]:
-        """As `Anchored.follow`, but where the two part within a token, they count as parting before it."""
+    def _follow(self, anchored: AnchoredRendering, other: str, before: int | None = None) -> tuple[int, int]:
+        """As `AnchoredRendering.follow`, but where the two part within a token, they count as parting before it."""
         position, left = anchored.follow(other, before)
         parting = len(other) - left
         for token in self._token.finditer(other, max(parting - _LONGEST_STOP, 0), parting + _LONGEST_STOP):
@@ -270,7 +270,7 @@ class TurnFinder:
                 return position - (parting - token.start()), len(other) - token.start()
         return position, left
 
-    def _other_turn(self, anchored: Anchored, conversation: Conversation, text: str, turn: int) -> TextRange:
+    def _other_turn(self, anchored: AnchoredRendering, conversation: Conversation, text: str, turn: int) -> TextRange:
         """The content of a message that is no answer, and any token that closes it."""
         content = conversation.messages[turn]["content"].strip()
         places = [place for anchor in anchored.anchors_of(turn) for place in anchored.places.get(anchor, ())]
