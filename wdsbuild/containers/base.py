@@ -12,7 +12,7 @@ import numpy as np
 
 from wdsbuild import storage
 from wdsbuild.containers.layout import Layout
-from wdsbuild.rows import MASK, Array, Rows, offsets_of
+from wdsbuild.rows import Array, Rows, offsets_of
 
 
 def key_of(sample: int) -> str:
@@ -103,6 +103,8 @@ class Container(ABC):
     """Its readers cannot open a split that has more."""
     trainer_mixes = False
     """Whether its readers apply a mix's weights. Then each source is written once, in shards of its own."""
+    masks_first_tokens = False
+    """Whether the masks that it stores leave out each segment's first token. The ledger counts what is stored."""
     replacement_warning: ClassVar[str | None] = None
     """What a user who replaces a dataset must know."""
 
@@ -153,10 +155,6 @@ class Container(ABC):
         return ()
 
     # Writing
-
-    def loss_mask(self, samples: Rows) -> Array:
-        """The mask that is stored for samples with masks, and that the ledger counts."""
-        return samples.columns[MASK]
 
     @abstractmethod
     def write_shard(self, target: ShardTarget, samples: Iterable[Rows]) -> Shard:

@@ -1,12 +1,18 @@
-"""What a split's samples hold."""
+"""What a split's samples hold: the Layout that the manifest stores, and the kind of sample that follows from it.
 
-from collections.abc import Mapping
-from typing import Any, Literal
+There are five kinds: tokens, masked tokens, preference pairs, text and raw records. A kind says what is true of its
+samples in every container. How a container stores each kind is in that container's own code.
+"""
+
+import json
+from collections.abc import Collection, Mapping
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
 
-from wdsbuild.rows import IDS, MASK, SEGMENTS, SIDE, segment_dtype
+from wdsbuild.errors import BadData
+from wdsbuild.rows import IDS, MASK, PAIR_COLUMNS, SEGMENTS, SIDE, Array, Rows, join_pairs, segment_dtype, split_pair
 
 TEXT = "txt"
 RAW = "json"
@@ -15,6 +21,8 @@ SHARED_ROWS = "Documents that share a row attend to each other in ALiBi and hybr
 """For the lines that load a packed split."""
 
 Arrangement = Literal["packed", "single", "left-padded", "pair"]
+Unit = Literal["tokens", "characters", "bytes"]
+Role = Literal["trained", "masked", "padding", "text", "prompt", "chosen", "rejected"]
 
 
 class Layout(msgspec.Struct, frozen=True):
@@ -33,10 +41,18 @@ class Layout(msgspec.Struct, frozen=True):
             raise ValueError(f"there is no such layout as {self}")
 
     @property
-    def unit(self) -> Literal["tokens", "characters", "bytes"]:
-        if self.format not in (TEXT, RAW):
-            return "tokens"
-        return "bytes" if self.length is None else "characters"
+    def kind(self) -> "SampleKind":
+        if self.format == RAW:
+            return RECORDS
+        if self.format == TEXT:
+            return TEXTS
+        if self.arrangement == "pair":
+            return PAIRS
+        return MASKED_TOKENS if self.masks else TOKENS
+
+    @property
+    def unit(self) -> Unit:
+        return self.kind.unit(self)
 
     @property
     def holds_pairs(self) -> bool:
@@ -44,11 +60,7 @@ class Layout(msgspec.Struct, frozen=True):
 
     @property
     def columns(self) -> dict[str, str]:
-        """The dtype of each column of a sample."""
-        if self.holds_pairs:
-            return {IDS: self.dtype, SIDE: "uint8"}
-        masks = {SEGMENTS: segment_dtype(self.length), MASK: "uint8"} if self.masks else {}
-        return {IDS: self.dtype} | masks
+        return self.kind.columns(self)
 
     @property
     def token_bytes(self) -> int:
@@ -75,3 +87,175 @@ def _arrangement(recipe: Mapping[str, Any]) -> Arrangement | msgspec.UnsetType:
     if recipe["pack"] not in ("pad", "none"):
         return "packed"
     return "left-padded" if recipe.get("pad_side") == "left" else "single"
+
+
+class TokenCounts(NamedTuple):
+    """What some samples add to the ledger, in their layout's unit."""
+
+    written: int
+    padding: int
+    trained: int
+
+
+class SampleKind:
+    """Plain token ids, all of them trained. The other kinds override what differs.
+
+    A kind's *columns* are its arrays in `Rows`. Its *parts* are the arrays of one sample as a reader gets them.
+    """
+
+    name = "tokens"
+    """For messages. Splits can be mixed only if their kinds have the same name."""
+    holds_tokens = True
+    in_ledger = True
+    """Whether its splits count towards the dataset's total of tokens."""
+    has_aligned_parts = True
+    """Whether every part is as long as the sample. If not, the parts' lengths add up to it."""
+    roles: tuple[Role, ...] = ("trained",)
+
+    def unit(self, layout: Layout) -> Unit:
+        """What a sample's length counts."""
+        return "tokens"
+
+    def columns(self, layout: Layout) -> dict[str, str]:
+        """The dtype of each column."""
+        return {IDS: layout.dtype}
+
+    def parts(self, layout: Layout) -> dict[str, str]:
+        """The dtype of each part."""
+        return self.columns(layout)
+
+    def to_parts(self, row: dict[str, Array]) -> dict[str, Array]:
+        return row
+
+    def from_parts(self, parts: Mapping[str, list[Array]]) -> Rows:
+        """`parts` has a list for each part, with an array for each sample."""
+        columns = {name: np.concatenate(arrays) for name, arrays in parts.items()}
+        return Rows(columns, np.array([len(ids) for ids in parts[IDS]], np.int64))
+
+    def to_sample(self, row: dict[str, Array]) -> dict[str, Any]:
+        """A row as `Dataset` returns it, in memory of its own."""
+        return {name: part.astype(np.int64) for name, part in self.to_parts(row).items()}
+
+    def role_indexes(self, row: dict[str, Array]) -> Array:
+        """For each token, an index into `roles`."""
+        return np.zeros(len(row[IDS]), np.uint8)
+
+    def mask_first_tokens(self, samples: Rows) -> Rows:
+        """If the samples have masks, mask each segment's first token: only another segment could predict it."""
+        return samples
+
+    def count(self, samples: Rows, layout: Layout) -> TokenCounts:
+        return TokenCounts(written=samples.tokens, padding=0, trained=samples.tokens)
+
+    def check(self, samples: Rows) -> None:
+        """Raises BadData if the columns contradict each other."""
+
+
+class MaskedTokens(SampleKind):
+    """Token ids with segment ids, which are 0 for padding, and a loss mask."""
+
+    roles = ("masked", "trained")
+
+    def columns(self, layout: Layout) -> dict[str, str]:
+        return {IDS: layout.dtype, SEGMENTS: segment_dtype(layout.length), MASK: "uint8"}
+
+    def role_indexes(self, row: dict[str, Array]) -> Array:
+        return row[MASK]
+
+    def mask_first_tokens(self, samples: Rows) -> Rows:
+        segments = samples.columns[SEGMENTS]
+        mask = samples.columns[MASK].copy()
+        mask[1:][segments[1:] != segments[:-1]] = 0
+        mask[samples.offsets[:-1]] = 0
+        return Rows(samples.columns | {MASK: mask}, samples.lengths)
+
+    def count(self, samples: Rows, layout: Layout) -> TokenCounts:
+        padding = samples.tokens - int(np.count_nonzero(samples.columns[SEGMENTS]))
+        return TokenCounts(samples.tokens, padding, trained=int(np.count_nonzero(samples.columns[MASK])))
+
+    def check(self, samples: Rows) -> None:
+        mask = samples.columns[MASK]
+        is_padding = samples.columns[SEGMENTS] == 0
+        if mask.max() > 1 or mask[is_padding].any():
+            raise BadData("a loss mask covers padding, or is not 0 or 1")
+
+
+class Pairs(SampleKind):
+    """A prompt, its chosen answer and its rejected one, end to end. Both answers are trained."""
+
+    name = "preference pairs"
+    has_aligned_parts = False
+    roles = ("prompt", "chosen", "rejected")
+
+    def columns(self, layout: Layout) -> dict[str, str]:
+        return {IDS: layout.dtype, SIDE: "uint8"}
+
+    def parts(self, layout: Layout) -> dict[str, str]:
+        return dict.fromkeys(PAIR_COLUMNS, layout.dtype)
+
+    def to_parts(self, row: dict[str, Array]) -> dict[str, Array]:
+        return split_pair(row)
+
+    def from_parts(self, parts: Mapping[str, list[Array]]) -> Rows:
+        return join_pairs(list(zip(*parts.values())))
+
+    def role_indexes(self, row: dict[str, Array]) -> Array:
+        return row[SIDE]
+
+    def count(self, samples: Rows, layout: Layout) -> TokenCounts:
+        return TokenCounts(samples.tokens, padding=0, trained=int(np.count_nonzero(samples.columns[SIDE])))
+
+
+class Texts(SampleKind):
+    """UTF-8 bytes in the ids' column. Text that is cut to a fixed length is held as code points until it is written."""
+
+    name = "text"
+    holds_tokens = False
+    key = "text"
+    """Its name in a sample and in a batch."""
+
+    def unit(self, layout: Layout) -> Unit:
+        return "bytes" if layout.length is None else "characters"
+
+    def to_sample(self, row: dict[str, Array]) -> dict[str, Any]:
+        return {self.key: row[IDS].tobytes().decode()}
+
+    def filler(self) -> object:
+        """What stands for a sample in a batch that is not full."""
+        return ""
+
+    def count(self, samples: Rows, layout: Layout) -> TokenCounts:
+        values = samples.columns[IDS]
+        written = len(values)
+        if self.unit(layout) == "characters" and values.dtype == np.uint8:
+            is_continuation = (values & 0b1100_0000) == 0b1000_0000
+            written -= int(np.count_nonzero(is_continuation))
+        return TokenCounts(written, padding=0, trained=written)
+
+
+class Records(Texts):
+    """The records of a raw split, as JSON."""
+
+    name = "raw records"
+    in_ledger = False
+    key = "record"
+
+    def to_sample(self, row: dict[str, Array]) -> dict[str, Any]:
+        return {self.key: json.loads(row[IDS].tobytes().decode())}
+
+    def filler(self) -> object:
+        return {}
+
+
+TOKENS = SampleKind()
+MASKED_TOKENS = MaskedTokens()
+PAIRS = Pairs()
+TEXTS = Texts()
+RECORDS = Records()
+
+
+def kind_of_tokens(columns: Collection[str]) -> SampleKind:
+    """The kind of tokenized rows that have these columns. A token store's documents have no Layout to say it."""
+    if SIDE in columns:
+        return PAIRS
+    return MASKED_TOKENS if MASK in columns else TOKENS

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from wdsbuild import storage
-from wdsbuild.containers.layout import RAW
 from wdsbuild.dataset.claim import Claim, read_claim
 from wdsbuild.dataset.ledger import TokenLedger
 from wdsbuild.dataset.manifest import CLAIM, TOKENIZER_FOLDER, Manifest, TokenizerInfo
@@ -31,7 +30,7 @@ def contradictions(dataset: OpenDataset) -> Iterator[str]:
 def _in_totals(manifest: Manifest) -> Iterator[str]:
     tokens = TokenLedger()
     for split in manifest.splits.values():
-        if split.subset_of is None and split.layout.format != RAW:
+        if split.subset_of is None and split.layout.kind.in_ledger:
             tokens.add(split.tokens)
     documents = sum(split.documents or 0 for split in manifest.splits.values())
     if tokens != manifest.ledger.tokens or documents != manifest.ledger.documents.kept:

@@ -3,23 +3,20 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import Literal, TypedDict
+from typing import TypedDict
 
 import numpy as np
 
 from wdsbuild import storage
 from wdsbuild.containers.base import StoredSplit, key_of
+from wdsbuild.containers.layout import PAIRS, Role, kind_of_tokens
 from wdsbuild.dataset.manifest import TOKENIZER_FOLDER
 from wdsbuild.dataset.opened import OpenDataset
 from wdsbuild.dataset.provenance.lookup import Piece, Provenance
 from wdsbuild.errors import BadData, DamagedError
 from wdsbuild.loading.boundaries import infer_segments
-from wdsbuild.rows import IDS, MASK, SEGMENTS, SIDE, Array
+from wdsbuild.rows import IDS, SEGMENTS, Array
 from wdsbuild.tokenizing.tokenizer import Tokenizer
-
-Role = Literal["trained", "masked", "padding", "text", "prompt", "chosen", "rejected"]
-_MASK_ROLES: tuple[Role, ...] = ("masked", "trained")
-_PAIR_ROLES: tuple[Role, ...] = ("prompt", "chosen", "rejected")
 
 
 class Stretch(TypedDict):
@@ -64,7 +61,7 @@ class SampleDecoder:
         with self._dataset.reading():
             columns = self._read(split, number)
             pieces = self._provenance.pieces(split.name, [number]) if self._provenance else []
-        if split.layout.unit == "tokens":
+        if split.layout.kind.holds_tokens:
             stretches = stretches_of(self._tokenizer, columns, self._segments(split, columns, pieces))
         else:
             text = columns[IDS].tobytes().decode(errors="replace")
@@ -76,7 +73,7 @@ class SampleDecoder:
         info = self._manifest.tokenizer
         try:
             columns = self._manifest.container.read_sample(split, number).columns
-            if info and split.layout.unit == "tokens" and (highest := columns[IDS].max(initial=0)) >= info.vocab_size:
+            if info and split.layout.kind.holds_tokens and (highest := columns[IDS].max(initial=0)) >= info.vocab_size:
                 raise BadData(f"it holds the id {highest}, but the tokenizer's highest is {info.vocab_size - 1}")
         except BadData as fault:
             url = split.shard_url(int(np.searchsorted(split.first_samples, number, "right")) - 1)
@@ -99,12 +96,12 @@ class SampleDecoder:
 def stretches_of(tokenizer: Tokenizer, columns: dict[str, Array], segments: Array) -> list[Stretch]:
     """`segments` has each token's document, counted from 1."""
     ids = columns[IDS]
-    roles = _PAIR_ROLES if SIDE in columns else _MASK_ROLES
-    codes = columns.get(SIDE, columns.get(MASK, np.ones(len(ids)))).astype(np.int64)
-    kinds = len(roles) * segments + codes  # Changes wherever the document or the role does.
-    edges = np.flatnonzero(np.diff(kinds, prepend=-1, append=-1)).tolist()
+    kind = kind_of_tokens(columns)
+    role_indexes = kind.role_indexes(columns).astype(np.int64)
+    keys = len(kind.roles) * segments + role_indexes  # Changes wherever the document or the role does.
+    edges = np.flatnonzero(np.diff(keys, prepend=-1, append=-1)).tolist()
     return [
-        _stretch(tokenizer, ids[start:stop], int(segments[start]), roles[codes[start]])
+        _stretch(tokenizer, ids[start:stop], int(segments[start]), kind.roles[role_indexes[start]])
         for start, stop in pairwise(edges)
     ]
 
@@ -117,6 +114,6 @@ def _stretch(tokenizer: Tokenizer, ids: Array, document: int, role: Role) -> Str
 
 def behind_margin(stretch: Stretch) -> Iterator[str]:
     """A stretch's lines, for a terminal. The margin keeps a document from passing for one of our own lines."""
-    width = 8 if stretch["role"] in _PAIR_ROLES else 7
+    width = 8 if stretch["role"] in PAIRS.roles else 7
     for number, line in enumerate(stretch["text"].split("\n")):
         yield f"{'' if number else stretch['role']:>{width}} | {line}"

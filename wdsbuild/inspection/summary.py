@@ -66,7 +66,7 @@ def of_estimate(estimate: Mapping[str, Any]) -> str:
 
 def unit_of(manifest: Manifest) -> str:
     """What the ledger counts: tokens, characters or bytes. Raw splits do not decide it."""
-    return next((split.layout.unit for split in manifest.splits.values() if split.layout.format != "json"), "bytes")
+    return next((split.layout.unit for split in manifest.splits.values() if split.layout.kind.in_ledger), "bytes")
 
 
 def headline(manifest: Manifest) -> str:
@@ -102,7 +102,7 @@ def split_rows(manifest: Manifest) -> list[list[str]]:
                 name,
                 f"of {split.subset_of}" if split.documents is None else f"{split.documents:,}",
                 f"{split.samples:,}",
-                "raw" if split.layout.format == "json" else f"{split.tokens.written:,}",
+                f"{split.tokens.written:,}" if split.layout.kind.in_ledger else "raw",
                 f"{len(split.shards):,}",
                 human_bytes(sum(shard.bytes for shard in split.shards)),
             ]

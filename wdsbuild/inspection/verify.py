@@ -11,7 +11,6 @@ from functools import partial
 from typing import NotRequired, TypedDict
 
 import msgspec
-import numpy as np
 
 from wdsbuild import storage
 from wdsbuild.containers.base import StoredSplit
@@ -29,7 +28,7 @@ from wdsbuild.inputs.find.ours import is_store
 from wdsbuild.inspection import stores
 from wdsbuild.inspection.cross_checks import contradictions
 from wdsbuild.options.keywords import Location
-from wdsbuild.rows import IDS, MASK, SEGMENTS, SIDE, Array, Rows
+from wdsbuild.rows import IDS, Rows
 from wdsbuild.store.opened import OpenStore
 
 LEAST_SHARED_BYTES = 8 << 20
@@ -211,22 +210,7 @@ def _examine_shard(manifest: Manifest, split: StoredSplit, number: int) -> Count
 
 def _count_samples(samples: Rows, layout: Layout, tokenizer: TokenizerInfo | None) -> Counter[str]:
     ids = samples.columns[IDS]
-    if layout.unit != "tokens":
-        written = len(ids) if layout.unit == "bytes" else _utf8_characters(ids)
-        return Counter(written=written, trained=written)
-    if tokenizer and len(ids) and ids.max() >= tokenizer.vocab_size:
+    if layout.kind.holds_tokens and tokenizer and len(ids) and ids.max() >= tokenizer.vocab_size:
         raise BadData(f"it holds the id {ids.max()}, but the tokenizer's highest is {tokenizer.vocab_size - 1}")
-    if layout.holds_pairs:
-        return Counter(written=len(ids), trained=int(np.count_nonzero(samples.columns[SIDE])))
-    if not layout.masks:
-        return Counter(written=len(ids), trained=len(ids))
-    mask = samples.columns[MASK]
-    padding = samples.columns[SEGMENTS] == 0
-    if mask.max() > 1 or mask[padding].any():
-        raise BadData("a loss mask covers padding, or is not 0 or 1")
-    return Counter(written=len(ids), padding=int(padding.sum()), trained=int(np.count_nonzero(mask)))
-
-
-def _utf8_characters(utf8: Array) -> int:
-    is_continuation = (utf8 & 0b1100_0000) == 0b1000_0000
-    return len(utf8) - int(np.count_nonzero(is_continuation))
+    layout.kind.check(samples)
+    return Counter(layout.kind.count(samples, layout)._asdict())

@@ -1,16 +1,15 @@
 """Makes batches of samples: labels, masks, positions, padding, the shift and the flat form."""
 
-import json
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from wdsbuild.containers.layout import Layout
+from wdsbuild.containers.layout import PAIRS, Layout, Texts
 from wdsbuild.dataset.manifest import TokenizerInfo
 from wdsbuild.errors import UsageError, listing
 from wdsbuild.loading.boundaries import infer_segments
-from wdsbuild.rows import IDS, MASK, SEGMENTS, SIDE, Array, Rows, pair_lengths, split_pair
+from wdsbuild.rows import IDS, MASK, SEGMENTS, SIDE, Array, Rows, pair_lengths
 
 Batch = dict[str, Any]
 """What a loader yields for a step. The values are numpy, torch or JAX arrays, or lists of texts or records."""
@@ -28,17 +27,6 @@ TOKEN_FIELDS = (IDS, LABELS, ATTENTION, POSITIONS, SEGMENTS)
 FIELDS = (*TOKEN_FIELDS, INDEX, SOURCE)
 IGNORED = -100
 """The label that torch's cross-entropy and Hugging Face's models skip."""
-
-_TEXT_KEYS = {"txt": "text", "json": "record"}
-
-
-def sample_of(samples: Rows, row: int, layout: Layout) -> Sample:
-    """One sample as it is stored, in arrays of its own."""
-    columns = split_pair(samples.row(row)) if layout.holds_pairs else samples.row(row)
-    if layout.unit == "tokens":
-        return {name: column.astype(np.int64) for name, column in columns.items()}
-    text = columns[IDS].tobytes().decode()
-    return {_TEXT_KEYS[layout.format]: text if layout.format == "txt" else json.loads(text)}
 
 
 def field_names(fields: str | Iterable[str]) -> list[str]:
@@ -62,7 +50,7 @@ class Collator:
         flat: bool = False,
     ) -> None:
         asked = [name for name in fields if name in TOKEN_FIELDS]
-        if layout.unit != "tokens" and (asked or shift or flat):
+        if not layout.kind.holds_tokens and (asked or shift or flat):
             raise UsageError(
                 "This split holds no tokens, so it takes no shift or flat, and no fields but index and source."
             )
@@ -72,7 +60,7 @@ class Collator:
             )
         if shift and layout.length == 1:
             raise UsageError("shift=True needs samples of two tokens or more. Build with a larger --seq-len.")
-        if layout.holds_pairs:
+        if layout.kind is PAIRS:
             asked += [LABELS, ATTENTION]
         self._fields = [name for name in TOKEN_FIELDS if name == IDS or name in asked or (shift and name == LABELS)]
         self._layout = layout
@@ -85,11 +73,14 @@ class Collator:
 
     def __call__(self, samples: Rows, rows: Array, filled: int) -> Batch:
         """The batch of `rows`. All but the first `filled` of them become fillers: all padding, or empty."""
-        if self._layout.unit != "tokens":
-            return self._text_batch(samples, rows, filled)
-        if not self._layout.holds_pairs:
-            return self._batch(self._matrices(samples, rows, filled))
-        pairs = samples.take(rows)
+        kind = self._layout.kind
+        if isinstance(kind, Texts):
+            return _text_batch(kind, samples, rows, filled)
+        if kind is PAIRS:
+            return self._pair_batch(samples.take(rows), filled)
+        return self._batch(self._matrices(samples, rows, filled))
+
+    def _pair_batch(self, pairs: Rows, filled: int) -> Batch:
         sides = {name: _side(pairs, number) for number, name in enumerate(("chosen", "rejected"), 1)}
         width = max(int(side.lengths[:filled].max(initial=0)) for side in sides.values())
         batches = {name: self._batch(self._padded(side, filled, width)) for name, side in sides.items()}
@@ -129,13 +120,6 @@ class Collator:
             "max_length_q": longest,
             "max_length_k": longest,
         }
-
-    def _text_batch(self, samples: Rows, rows: Array, filled: int) -> Batch:
-        key = _TEXT_KEYS[self._layout.format]
-        chosen = rows.tolist()
-        items = [sample_of(samples, row, self._layout)[key] for row in chosen[:filled]]
-        fillers: list[object] = ["" if key == "text" else {} for _ in chosen[filled:]]
-        return {key: items + fillers}
 
     def _matrices(self, samples: Rows, rows: Array, filled: int) -> dict[str, Array]:
         """The stored columns as rows by width. Where padding is added here, they always include both masks."""
@@ -179,6 +163,12 @@ class Collator:
         if SEGMENTS in columns:
             return columns[SEGMENTS]
         return infer_segments(columns[IDS], self._bos_id, self._eos_id)
+
+
+def _text_batch(kind: Texts, samples: Rows, rows: Array, filled: int) -> Batch:
+    items = [kind.to_sample(samples.row(row))[kind.key] for row in rows[:filled].tolist()]
+    fillers = [kind.filler() for _ in rows[filled:]]
+    return {kind.key: items + fillers}
 
 
 def _side(pairs: Rows, side: int) -> Rows:

@@ -7,7 +7,7 @@ from typing import SupportsIndex
 import numpy as np
 
 from wdsbuild.errors import UsageError
-from wdsbuild.loading.collate import INDEX, SOURCE, Collator, Sample, field_names, sample_of
+from wdsbuild.loading.collate import INDEX, SOURCE, Collator, Sample, field_names
 from wdsbuild.loading.split import CACHE_SIZE, OpenSplit
 from wdsbuild.options.fields import TRAIN
 from wdsbuild.options.keywords import Location
@@ -74,11 +74,9 @@ class Dataset:
             raise _NoSuchSample(f"There is no sample {number:,}: {self._split} has {len(self):,}.")
         number %= len(self)
         block, row = map(int, self._split.reader.locate(np.array(number)))
-        layout = self._split.reader.split.layout
-        alone = self._block(block).slice(row, row + 1)
+        alone = self._split.for_training(self._block(block).slice(row, row + 1))
         if not self._fields:
-            return sample_of(self._split.for_training(alone) if layout.masks else alone, 0, layout)
-        alone = self._split.for_training(alone)
+            return self._split.reader.split.layout.kind.to_sample(alone.row(0))
         sample = {name: rows[0] for name, rows in self._collate(alone, np.arange(1), filled=1).items()}
         if INDEX in self._fields:
             sample[INDEX] = number

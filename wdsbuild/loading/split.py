@@ -8,6 +8,7 @@ import numpy as np
 import xxhash
 
 from wdsbuild import storage
+from wdsbuild.containers.layout import TOKENS
 from wdsbuild.containers.webdataset.blocks import checksum
 from wdsbuild.containers.webdataset.container import WebDataset
 from wdsbuild.containers.webdataset.reader import Block, SplitReader
@@ -15,7 +16,7 @@ from wdsbuild.dataset.opened import OpenDataset
 from wdsbuild.errors import UsageError, redact
 from wdsbuild.loading.arguments import checked
 from wdsbuild.loading.cache import BlockCache
-from wdsbuild.loading.masks import with_masks, without_first_tokens
+from wdsbuild.loading.masks import with_masks
 from wdsbuild.loading.sources import Sources
 from wdsbuild.loading.turns import Shape
 from wdsbuild.options import values
@@ -81,19 +82,16 @@ class OpenSplit:
     @property
     def marks(self) -> tuple[int | None, int | None] | None:
         """The BOS and EOS from which segments follow. None if `for_training` always gives masks, or none apply."""
-        layout = self.reader.split.layout
-        if self.tokenizer is None or layout.masks or layout.holds_pairs:
+        if self.tokenizer is None or self.reader.split.layout.kind is not TOKENS:
             return None
         return self.tokenizer.bos_id, self.tokenizer.eos_id
 
     def for_training(self, samples: Rows, needs_masks: bool = False) -> Rows:
         """Stored samples, with the masks that their labels follow. Plain text gets masks only if it `needs_masks`."""
         layout = self.reader.split.layout
-        marks_segments = layout.masks and not layout.holds_pairs
-        if self.tokenizer is None or layout.unit != "tokens" or not (needs_masks or marks_segments):
-            return samples
-        masked = with_masks(samples, layout.length, self.tokenizer)
-        return without_first_tokens(masked) if marks_segments else masked
+        if needs_masks and self.tokenizer and layout.kind is TOKENS:
+            return with_masks(samples, layout.length, self.tokenizer)
+        return layout.kind.mask_first_tokens(samples)
 
     def look_up(self, number: int) -> Block:
         """Where a block lies. The first look-up in a shard fetches that shard's index."""

@@ -8,7 +8,7 @@ from itertools import pairwise
 from wdsbuild.containers.base import Container
 from wdsbuild.containers.huggingface.container import HuggingFace
 from wdsbuild.containers.huggingface.record_types import RecordType, common_type, type_of_samples
-from wdsbuild.containers.layout import RAW
+from wdsbuild.containers.layout import RECORDS
 from wdsbuild.execution.runner import Runner
 from wdsbuild.pipeline.plan import SplitPlan
 from wdsbuild.pipeline.samples import Samples
@@ -20,7 +20,7 @@ def with_record_types(
     runner: Runner, container: Container, plans: Sequence[SplitPlan], prefix: str | None
 ) -> Container:
     """The container, told the type of each raw split's records if it needs that. A subset has its origin's."""
-    raw = [plan for plan in plans if plan.layout.format == RAW and plan.count]
+    raw = [plan for plan in plans if plan.layout.kind is RECORDS and plan.count]
     if not raw or not isinstance(container, HuggingFace):
         return container
     types = {plan.name: _record_type(runner, plan.mixed) for plan in raw if plan.origin == plan.name}

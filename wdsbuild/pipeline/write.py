@@ -20,7 +20,7 @@ from wdsbuild.packing.mixing import end_to_end
 from wdsbuild.pipeline.plan import SplitPlan
 from wdsbuild.pipeline.provenance.volumes import VolumeReceipt, WriteVolume
 from wdsbuild.pipeline.samples import Samples
-from wdsbuild.rows import SEGMENTS, SIDE, Rows
+from wdsbuild.rows import Rows
 
 _SYNCS_AT_ONCE = 8
 _MOST_WAITING_SYNCS = 256
@@ -60,15 +60,13 @@ class WriteShard:
         return self.work.commit(name, lambda file: receipt).receipt
 
     def _counted(self, tokens: TokenLedger) -> Iterator[Rows]:
+        layout = self.target.layout
         for rows in self.samples.read(self.target.first_sample, self.stop):
-            tokens.written += rows.tokens
-            if self.target.layout.masks:
-                tokens.padding += rows.tokens - int(np.count_nonzero(rows.columns[SEGMENTS]))
-                tokens.trained += int(np.count_nonzero(self.container.loss_mask(rows)))
-            elif self.target.layout.holds_pairs:
-                tokens.trained += int(np.count_nonzero(rows.columns[SIDE]))
-            else:
-                tokens.trained += rows.tokens
+            stored = layout.kind.mask_first_tokens(rows) if self.container.masks_first_tokens else rows
+            counts = layout.kind.count(stored, layout)
+            tokens.written += counts.written
+            tokens.padding += counts.padding
+            tokens.trained += counts.trained
             yield rows
         self.destination.confirm()  # The shard is published next.
 

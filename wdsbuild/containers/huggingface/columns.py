@@ -14,9 +14,9 @@ import numpy as np
 
 from wdsbuild.containers.huggingface import record_types
 from wdsbuild.containers.huggingface.record_types import Column, RecordType, Type
-from wdsbuild.containers.layout import RAW, TEXT, Layout
+from wdsbuild.containers.layout import PAIRS, RECORDS, TEXTS, Layout
 from wdsbuild.errors import BadData, InputError
-from wdsbuild.rows import IDS, MASK, PAIR_COLUMNS, SEGMENTS, SIDE, Array, Rows, join_pairs, offsets_of, pair_lengths
+from wdsbuild.rows import IDS, MASK, PAIR_COLUMNS, SEGMENTS, SIDE, Array, Rows, offsets_of, pair_lengths
 
 if TYPE_CHECKING:
     import pyarrow
@@ -38,8 +38,16 @@ _MASK_COLUMNS = {
 _RECORD_TYPE_KEY = b"wdsbuild.record_type"
 
 
+@dataclass(frozen=True)
 class Columns(ABC):
     """The columns of one split."""
+
+    layout: Layout
+
+    @property
+    @abstractmethod
+    def dtypes(self) -> dict[str, str]:
+        """The type of each column's items, by the name under which a reader finds it."""
 
     @property
     @abstractmethod
@@ -60,11 +68,11 @@ class Columns(ABC):
 
 def columns_for(layout: Layout, record_type: RecordType | None = None) -> Columns:
     """`record_type` is that of a raw split. An empty one has none."""
-    if layout.format == RAW:
-        return RecordColumns(record_types.storable(record_type or RecordType({})))
-    if layout.holds_pairs:
-        return PairColumns(layout)
-    return TextColumns() if layout.format == TEXT else TokenColumns(layout)
+    if layout.kind is RECORDS:
+        return RecordColumns(layout, record_types.storable(record_type or RecordType({})))
+    if layout.kind is TEXTS:
+        return TextColumns(layout)
+    return PairColumns(layout) if layout.kind is PAIRS else TokenColumns(layout)
 
 
 def stored_record_type(schema: "pyarrow.Schema") -> RecordType:
@@ -75,34 +83,24 @@ def stored_record_type(schema: "pyarrow.Schema") -> RecordType:
         raise BadData("it does not state its records' type") from None
 
 
-def token_columns(layout: Layout) -> dict[str, str]:
-    """Each column is a list with this dtype, as `datasets` would store a tokenizer's output."""
-    if layout.holds_pairs:
-        return dict.fromkeys(PAIR_COLUMNS, "int32")
-    names = [IDS] if layout.arrangement is msgspec.UNSET else [IDS, *_MASK_COLUMNS[layout.arrangement]]
-    return {name: "int8" if name == ATTENTION else "int32" for name in names}
-
-
-def trained_tokens(samples: Rows) -> Array:
-    """The loss mask without each document's first token, which only another document or padding could predict."""
-    mask = samples.columns[MASK].copy()
-    mask[_run_starts(samples)] = 0
-    return mask
-
-
-@dataclass(frozen=True)
 class TokenColumns(Columns):
-    layout: Layout
+    """Each column is a list, as `datasets` would store a tokenizer's output."""
+
+    @property
+    def dtypes(self) -> dict[str, str]:
+        arrangement = self.layout.arrangement
+        names = [IDS] if arrangement is msgspec.UNSET else [IDS, *_MASK_COLUMNS[arrangement]]
+        return {name: "int8" if name == ATTENTION else "int32" for name in names}
 
     @cached_property
     def schema(self) -> "pyarrow.Schema":
         import pyarrow
 
-        items = {name: pyarrow.from_numpy_dtype(dtype) for name, dtype in token_columns(self.layout).items()}
+        items = {name: pyarrow.from_numpy_dtype(dtype) for name, dtype in self.dtypes.items()}
         return pyarrow.schema([(name, pyarrow.list_(item)) for name, item in items.items()])
 
     def normalized(self, samples: Rows) -> Rows:
-        columns = samples.columns | ({MASK: trained_tokens(samples)} if self.layout.masks else {})
+        columns = self.layout.kind.mask_first_tokens(samples).columns
         typed = {name: columns[name].astype(dtype, copy=False) for name, dtype in self.layout.columns.items()}
         return Rows(typed, samples.lengths)
 
@@ -148,10 +146,14 @@ class TokenColumns(Columns):
 
 
 class PairColumns(TokenColumns):
+    @property
+    def dtypes(self) -> dict[str, str]:
+        return dict.fromkeys(PAIR_COLUMNS, "int32")
+
     def to_rows(self, batch: "pyarrow.RecordBatch") -> Rows:
-        columns = (_from_lists(batch[name]) for name in PAIR_COLUMNS)
-        parts = [np.split(ids, np.cumsum(lengths[:-1])) for ids, lengths in columns]
-        return self.normalized(join_pairs(list(zip(*parts))))
+        columns = {name: _from_lists(batch[name]) for name in PAIR_COLUMNS}
+        parts = {name: np.split(ids, np.cumsum(lengths[:-1])) for name, (ids, lengths) in columns.items()}
+        return self.normalized(PAIRS.from_parts(parts))
 
     def _column(self, name: str, samples: Rows) -> "pyarrow.Array":
         side = PAIR_COLUMNS.index(name)
@@ -160,6 +162,10 @@ class PairColumns(TokenColumns):
 
 
 class TextColumns(Columns):
+    @property
+    def dtypes(self) -> dict[str, str]:
+        return {"text": self.layout.dtype}
+
     @cached_property
     def schema(self) -> "pyarrow.Schema":
         import pyarrow
@@ -189,6 +195,11 @@ class RecordColumns(Columns):
     """A column for each field of a raw split's records. They come back as they were, but for the order of keys."""
 
     record_type: RecordType
+
+    @property
+    def dtypes(self) -> dict[str, str]:
+        """The columns are known only from the records, so a record counts as its JSON."""
+        return {"the records' fields": self.layout.dtype}
 
     @cached_property
     def schema(self) -> "pyarrow.Schema":

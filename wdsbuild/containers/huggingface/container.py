@@ -17,7 +17,7 @@ from wdsbuild.containers.huggingface import columns
 from wdsbuild.containers.huggingface.columns import Columns, columns_for
 from wdsbuild.containers.huggingface.record_types import RecordType, type_of_samples
 from wdsbuild.containers.huggingface.trainers import trainer_lines
-from wdsbuild.containers.layout import RAW, TEXT, Layout
+from wdsbuild.containers.layout import RECORDS, Layout
 from wdsbuild.errors import BadData, DamagedError, first_line, redact
 from wdsbuild.fingerprints import digest
 from wdsbuild.rows import Array, Rows
@@ -66,6 +66,7 @@ class HuggingFace(Container):
     """Of each raw split, by its stem. A shard of any other stem, as a dry run writes, goes by its own records."""
 
     shard_overhead = 4096
+    masks_first_tokens = True
 
     @abstractmethod
     def write_blocks(
@@ -81,8 +82,8 @@ class HuggingFace(Container):
         """A Python expression that gives the split as a `datasets.Dataset`."""
 
     def sample_bytes(self, layout: Layout, lengths: Array) -> Array:
-        """seq_lengths is allowed a value for each token. A raw record counts as its JSON."""
-        dtypes = columns.token_columns(layout).values() if layout.unit == "tokens" else [layout.dtype]
+        """seq_lengths is allowed a value for each token."""
+        dtypes = columns_for(layout).dtypes.values()
         values = lengths * sum(np.dtype(dtype).itemsize for dtype in dtypes)
         return np.asarray(values + values // _VALUE_BYTES_PER_HEADER_BYTE + _ROW_BYTES * len(dtypes))
 
@@ -91,22 +92,17 @@ class HuggingFace(Container):
         return min(BLOCK_SAMPLES, -(-BLOCK_TOKENS // (layout.length or 1)))
 
     def contents(self, layout: Layout) -> list[str]:
-        if layout.format == RAW:
-            return ["the records' fields"]
-        return ["text"] if layout.format == TEXT else list(columns.token_columns(layout))
+        return list(columns_for(layout).dtypes)
 
     def loading_lines(self, split: StoredSplit) -> list[str]:
         opening = f"dataset = {self.opening_call(split)}"
-        if split.layout.unit != "tokens":
+        if not split.layout.kind.holds_tokens:
             return ["import datasets", opening]
         return ["import datasets, transformers, trl", opening, *trainer_lines(split.layout)]
 
-    def loss_mask(self, samples: Rows) -> Array:
-        return columns.trained_tokens(samples)
-
     def write_shard(self, target: ShardTarget, samples: Iterable[Rows]) -> Shard:
         record_type = self.record_types.get(target.stem)
-        if target.layout.format == RAW and record_type is None:
+        if target.layout.kind is RECORDS and record_type is None:
             samples = list(samples)
             record_type = type_of_samples(samples)
         own = columns_for(target.layout, record_type)
@@ -159,7 +155,7 @@ class HuggingFace(Container):
             with self.open_blocks(split, shard) as reader:
                 if reader.first_samples[-1] != split.shards[shard].samples:
                     raise BadData(f"it holds {reader.first_samples[-1]:,} samples, not as the manifest says")
-                record_type = columns.stored_record_type(reader.schema) if split.layout.format == RAW else None
+                record_type = columns.stored_record_type(reader.schema) if split.layout.kind is RECORDS else None
                 own = columns_for(split.layout, record_type)
                 if not reader.schema.equals(own.schema):
                     raise BadData("its columns are not those that the manifest's recipe gives")

@@ -10,7 +10,7 @@ from wdsbuild import storage
 from wdsbuild.containers.base import StoredSplit
 from wdsbuild.containers.files import HashedFile
 from wdsbuild.containers.huggingface.container import BLOCK_TOKENS, BlockReader, FileSink, HuggingFace, loading_call
-from wdsbuild.containers.layout import RAW, Layout
+from wdsbuild.containers.layout import RECORDS, Layout
 from wdsbuild.rows import offsets_of
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ _HERE = "os.getcwd()"
 
 def config_name(split: str, layout: Layout) -> str:
     """The splits of one config must have the same columns, so each raw split has a config of its own."""
-    if layout.format != RAW:
+    if layout.kind is not RECORDS:
         return DEFAULT_CONFIG
     return f"{split} (raw)" if split == DEFAULT_CONFIG else split
 

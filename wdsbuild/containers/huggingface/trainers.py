@@ -1,11 +1,11 @@
 """The lines that hand a split to a trainer of TRL's or to the plain Trainer, so that the right tokens are trained."""
 
-from wdsbuild.containers.layout import SHARED_ROWS, Layout
+from wdsbuild.containers.layout import PAIRS, SHARED_ROWS, Layout
 
 
 def trainer_lines(layout: Layout) -> list[str]:
     """They follow a line that defines `dataset`."""
-    if layout.holds_pairs:
+    if layout.kind is PAIRS:
         return [
             "# Given a model and its tokenizer. DPOTrainer would tokenize, and has no option to leave that out.",
             "class Trainer(trl.DPOTrainer):",

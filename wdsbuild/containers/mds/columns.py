@@ -10,7 +10,7 @@ from itertools import pairwise
 import msgspec
 import numpy as np
 
-from wdsbuild.containers.layout import RAW, Layout
+from wdsbuild.containers.layout import MASKED_TOKENS, RECORDS, TEXTS, Layout, SampleKind
 from wdsbuild.containers.mds import turns
 from wdsbuild.errors import BadData
 from wdsbuild.rows import IDS, Array, Rows
@@ -204,9 +204,10 @@ class Record(Text):
         return super().decode_value(value)
 
 
+# The options allow masks only for fine-tuning, with one example a sample, and allow no pairs.
+_COLUMNS: dict[SampleKind, type[Column]] = {MASKED_TOKENS: Turns, TEXTS: Text, RECORDS: Record}
+
+
 def column_of(layout: Layout) -> Column:
-    if layout.unit != "tokens":
-        return Record(layout) if layout.format == RAW else Text(layout)
-    if layout.masks:  # The options allow masks only for fine-tuning, with one example a sample.
-        return Turns(layout)
-    return TokenBytes(layout) if layout.format == "mds-bytes" else TokenArray(layout)
+    of_tokens = TokenBytes if layout.format == "mds-bytes" else TokenArray
+    return _COLUMNS.get(layout.kind, of_tokens)(layout)

@@ -14,7 +14,7 @@ from isal import igzip, isal_zlib
 
 from wdsbuild.containers.layout import Layout
 from wdsbuild.errors import BadData
-from wdsbuild.rows import IDS, PAIR_COLUMNS, Array
+from wdsbuild.rows import IDS, Array
 
 
 class Codec(ABC):
@@ -202,15 +202,13 @@ class Utf8(Codec):
 
 
 ID_CODECS: dict[str, Callable[[str, str], Codec]] = {"npy": Npy, "pth": Pth, "open-lm": JsonList}
-"""By the value of --format, how the ids are stored. Every other column of tokens is an npy file."""
+"""By the value of --format, how the ids are stored. Every other part of tokens is an npy file."""
 
 
 @cache
 def codecs_of(layout: Layout) -> tuple[Codec, ...]:
     """One for each member of a sample, first to last."""
-    if layout.unit != "tokens":
+    if not layout.kind.holds_tokens:
         return (Utf8(IDS, layout.format, layout.dtype),)
-    if layout.holds_pairs:
-        return tuple(Npy(name, layout.dtype) for name in PAIR_COLUMNS)
     codecs = {IDS: ID_CODECS[layout.format]}
-    return tuple(codecs.get(name, Npy)(name, dtype) for name, dtype in layout.columns.items())
+    return tuple(codecs.get(name, Npy)(name, dtype) for name, dtype in layout.kind.parts(layout).items())

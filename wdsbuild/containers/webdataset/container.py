@@ -11,7 +11,7 @@ from isal import isal_zlib
 
 from wdsbuild import storage
 from wdsbuild.containers.base import Container, Shard, ShardTarget, StoredSplit, key_of
-from wdsbuild.containers.layout import SHARED_ROWS, Layout
+from wdsbuild.containers.layout import MASKED_TOKENS, PAIRS, SHARED_ROWS, Layout
 from wdsbuild.containers.webdataset import tar
 from wdsbuild.containers.webdataset.blocks import INDEX_FOLDER, gzip_trailer, index_name
 from wdsbuild.containers.webdataset.codecs import codecs_of
@@ -75,12 +75,12 @@ class WebDataset(Container):
         arguments = f"{split.url!r}, split={split.name!r}"
         loader = f"batches = wdsbuild.Loader({arguments}, batch_size=8)"
         use = []
-        if split.layout.holds_pairs:
+        if split.layout.kind is PAIRS:
             use = ["# A batch has input_ids, labels and attention_mask, each with the prefixes chosen_ and rejected_."]
-        elif split.layout.masks and split.layout.length is None:
+        elif split.layout.kind is MASKED_TOKENS and split.layout.length is None:
             loader = f"batches = wdsbuild.Loader({arguments}, batch_size=8, fields=['labels', 'attention_mask'])"
             use = ["# In torch: loss = model(**{name: torch.as_tensor(batch[name]) for name in batch}).loss"]
-        elif split.layout.masks:
+        elif split.layout.kind is MASKED_TOKENS:
             loader = f"batches = wdsbuild.Loader({arguments}, batch_size=8, fields=['labels', 'position_ids'])"
             use = [
                 f"# {SHARED_ROWS}",

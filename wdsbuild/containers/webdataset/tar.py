@@ -9,7 +9,7 @@ from wdsbuild.containers.base import key_of
 from wdsbuild.containers.layout import Layout
 from wdsbuild.containers.webdataset.codecs import ArrayCodec, Npy, codecs_of
 from wdsbuild.errors import BadData
-from wdsbuild.rows import IDS, Array, Rows, join_pairs, offsets_of, split_pair
+from wdsbuild.rows import IDS, Array, Rows, offsets_of
 
 HEADER_BYTES = 512
 """A tar header's size, and the unit to which members are padded."""
@@ -41,8 +41,9 @@ _FIELDS_AFTER_NAME = b"".join(
 
 def sample_bytes(layout: Layout, lengths: Array) -> Array:
     """The room that samples of these lengths take, at most."""
-    if layout.holds_pairs:  # Three members share the tokens. Each has a header, an array's head, and padding.
-        return np.asarray(3 * (2 * HEADER_BYTES + Npy.head_bytes) + lengths * np.dtype(layout.dtype).itemsize)
+    if not layout.kind.has_aligned_parts:  # The members share the tokens. Each has a header, a head, and padding.
+        overhead = len(codecs_of(layout)) * (2 * HEADER_BYTES + Npy.head_bytes)
+        return np.asarray(overhead + lengths * np.dtype(layout.dtype).itemsize)
     contents = [codec.most_bytes(lengths) for codec in codecs_of(layout)]
     sizes = [HEADER_BYTES + size + -size % HEADER_BYTES for size in contents]  # Header, content and padding.
     total: Array = np.sum(sizes, axis=0)
@@ -117,9 +118,9 @@ def _digits(numbers: Array, base: int, field: slice) -> Array:
 
 def _render_one(sample: dict[str, Array], number: int, layout: Layout) -> bytes:
     rendered = []
-    sample = split_pair(sample) if layout.holds_pairs else sample
+    parts = layout.kind.to_parts(sample)
     for codec in codecs_of(layout):
-        content = codec.encode(sample[codec.column])
+        content = codec.encode(parts[codec.column])
         rendered += [_header(number, codec.suffix, len(content)), content, bytes(_padding(len(content)))]
     return b"".join(rendered)
 
@@ -163,9 +164,11 @@ def parse_strictly(data: bytes, first: int, count: int, layout: Layout) -> Rows:
         samples = _values(stencil, data, count, layout)
         if data.startswith(render(samples, first, layout)[0]):  # Else the loop below finds what is wrong.
             return samples
+    kind = layout.kind
+    is_fixed = layout.length is not None and kind.holds_tokens
     view = memoryview(data)
     at = 0
-    rows: dict[str, list[Array]] = {codec.column: [] for codec in codecs_of(layout)}
+    parts: dict[str, list[Array]] = {codec.column: [] for codec in codecs_of(layout)}
     for number in range(first, first + count):
         for codec in codecs_of(layout):
             header = data[at : at + HEADER_BYTES]
@@ -173,17 +176,13 @@ def parse_strictly(data: bytes, first: int, count: int, layout: Layout) -> Rows:
             size = int(header[_SIZE], 8) if is_octal else 0
             if header != _header(number, codec.suffix, size) or at + HEADER_BYTES + size > len(data):
                 raise BadData(f"{key_of(number)}.{codec.suffix} is not where it belongs")
-            rows[codec.column].append(codec.decode(view[at + HEADER_BYTES : at + HEADER_BYTES + size]))
+            parts[codec.column].append(codec.decode(view[at + HEADER_BYTES : at + HEADER_BYTES + size]))
             at += HEADER_BYTES + size + _padding(size)
-        if layout.holds_pairs:
+        if not kind.has_aligned_parts:
             continue
-        is_fixed = layout.length is not None and layout.unit == "tokens"
-        expected = layout.length if is_fixed else len(rows[IDS][-1])
-        if any(len(column[-1]) != expected for column in rows.values()):
+        expected = layout.length if is_fixed else len(parts[IDS][-1])
+        if any(len(arrays[-1]) != expected for arrays in parts.values()):
             raise BadData(f"{key_of(number)} does not have the shape ({expected},)")
     if data[at:].strip(b"\0"):
         raise BadData(f"more than the expected samples follow {key_of(first + count - 1)}")
-    if layout.holds_pairs:
-        return join_pairs(list(zip(*rows.values())))
-    columns = {name: np.concatenate(column) for name, column in rows.items()}
-    return Rows(columns, np.array([len(row) for row in rows[IDS]], np.int64))
+    return kind.from_parts(parts)
