@@ -1,20 +1,16 @@
-"""Documents, the steps that they go through, and the count of what became of every record."""
+"""What a document holds, and the count of what became of every record."""
 
-from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import zip_longest
-from typing import NamedTuple, Protocol, cast
+from typing import NamedTuple, Protocol
 
 import msgspec
-import numpy as np
 
 from wdsbuild.errors import printable, redact, without_data
 from wdsbuild.long_text import LongText, Text
 from wdsbuild.remarks import bounded
-from wdsbuild.rows import Array
 
 MAX_PROBLEMS = 100
 MAX_WARNINGS = 10
@@ -50,7 +46,7 @@ class Rendered(Protocol):
 
 @dataclass(frozen=True)
 class Several:
-    """The documents of one record. Steps see them as one; after the steps, each counts as a record of its own."""
+    """The documents of one record. Steps on records see them as one. After those, each counts as a record."""
 
     documents: Sequence[Rendered]
     text: str
@@ -95,24 +91,7 @@ class Origin(NamedTuple):
     file: str
     """As the user knows it, with the archive's member, and without credentials."""
     record: int
-    """Its number there, from 0. A task that is given the middle of a file counts from where it was given."""
-
-
-@dataclass(frozen=True)
-class Document:
-    """One record, on its way through the steps."""
-
-    record: object
-    origin: Origin
-    pick: Callable[[object], Content]
-
-    @cached_property
-    def content(self) -> Content:
-        """What will be encoded. It is made when it is first asked for, and that may raise Skip or BadData."""
-        return self.pick(self.record)
-
-    def with_record(self, record: object) -> "Document":
-        return replace(self, record=record)
+    """Its number there, from 0."""
 
 
 class Skip(Exception):
@@ -122,37 +101,6 @@ class Skip(Exception):
         super().__init__(reason, detail)
         self.reason = reason
         self.detail = detail
-
-
-class Step(Protocol):
-    """Looks at one document at a time, before it is encoded."""
-
-    @property
-    def fields(self) -> tuple[str, ...] | None:
-        """The paths of the fields that it uses, each of which some record must have. Without any, it uses `content`.
-
-        None if it takes the whole record, and may return one with other fields.
-        """
-
-    @property
-    def fingerprint(self) -> str:
-        """Differs wherever its results may, so that a resume reuses no work of another step."""
-
-    def __call__(self, document: Document, /) -> Document:
-        """The document to go on with. Raises Skip to drop it, and BadData if it is wrong."""
-
-
-class Screen(Protocol):
-    """Looks at many documents at a time, after the steps, where one at a time would be slow."""
-
-    @property
-    def columns(self) -> dict[str, str]:
-        """The dtype of each column that it adds to `Parsed.columns`."""
-
-    @property
-    def fingerprint(self) -> str: ...
-
-    def __call__(self, parsed: "Parsed", /) -> "Parsed": ...
 
 
 class Skipped(NamedTuple):
@@ -243,83 +191,3 @@ class Tally(msgspec.Struct):
 def _note(notes: list[str], text: str) -> None:
     if len(notes) < MAX_PROBLEMS:
         notes.append(printable(redact(text))[:2000])
-
-
-@dataclass(slots=True)
-class Parsed:
-    """What became of some records in a row of one file. Documents travel like this, as columns, for speed.
-
-    A position counts these records from 0.
-    """
-
-    file: str
-    size: int
-    """Roughly their uncompressed bytes."""
-    stored: int = 0
-    """The input's stored bytes that were consumed for them."""
-    count: int = 0
-    contents: list[Content] = field(default_factory=list)
-    """Of the records that gave a document."""
-    skipped: list[Skipped] = field(default_factory=list)
-    repeats: list[int] = field(default_factory=list)
-    """The positions that stand for a further document of the record before them."""
-    surrogates: dict[int, int] = field(default_factory=dict)
-    """By position, how many lone surrogates became U+FFFD."""
-    ids: list[str | None] = field(default_factory=list)
-    """For each record; or empty, without --id-key."""
-    notes: Tally | None = None
-    """What was met besides records: a bad file, a file that is no data, a reason to warn, or a field."""
-    columns: dict[str, Array] = field(default_factory=dict)
-    """What a screen made: a row for each of `contents`."""
-
-    def add_several(self, several: Several) -> None:
-        """Add the documents of the record at position `count`, which is left at the last of them."""
-        self.contents += several.documents
-        for _ in several.documents[1:]:
-            self.count += 1
-            self.repeats.append(self.count)
-            self.ids += self.ids[-1:]
-
-    def positions(self) -> list[int]:
-        """The position of each of `contents`."""
-        skipped = {record.position for record in self.skipped}
-        return [position for position in range(self.count) if position not in skipped]
-
-    def tally(self) -> Tally:
-        tally = Tally(read=self.count, surrogates=sum(self.surrogates.values()))
-        if self.notes:
-            tally.add(self.notes)
-        for record in self.skipped:
-            tally.skip(record)
-        if self.contents and hasattr(self.contents[0], "remarks"):
-            rendered = cast(list[Rendered], self.contents)
-            tally.remarks = bounded(Counter(remark for one in rendered for remark in one.remarks))
-        return tally
-
-    def head(self, documents: int) -> "Parsed":
-        """The records up to the one that gives the last of the first `documents` documents."""
-        count = self.positions()[documents - 1] + 1
-        return replace(
-            self,
-            count=count,
-            contents=self.contents[:documents],
-            columns={name: values[:documents] for name, values in self.columns.items()},
-            ids=self.ids[:count],
-            repeats=[position for position in self.repeats if position < count],
-            skipped=self.skipped[: bisect_left(self.skipped, count, key=lambda record: record.position)],
-            surrogates={position: found for position, found in self.surrogates.items() if position < count},
-        )
-
-    def skipping(self, indexes: Sequence[int], reason: str, details: Sequence[str] = ()) -> "Parsed":
-        """The same records, with the documents at these indexes of `contents` skipped. Each may have a detail."""
-        if not indexes:
-            return self
-        positions = self.positions()
-        unwanted = set(indexes)
-        skipped = [Skipped(positions[index], reason, detail) for index, detail in zip_longest(indexes, details)]
-        return replace(
-            self,
-            contents=[content for index, content in enumerate(self.contents) if index not in unwanted],
-            columns={name: np.delete(values, indexes, axis=0) for name, values in self.columns.items()},
-            skipped=sorted([*self.skipped, *skipped]),
-        )

@@ -7,8 +7,9 @@ from itertools import islice
 from typing import Any, Generic, Literal, TypeVar, Unpack, cast, overload
 
 from wdsbuild.curation.steps import Curator
-from wdsbuild.documents import Parsed, Tally, text_of
+from wdsbuild.documents import Tally, text_of
 from wdsbuild.errors import InputError, UsageError, listing
+from wdsbuild.inputs.batch import Batch
 from wdsbuild.inputs.chunks import Chunk
 from wdsbuild.inputs.corpus import find_texts
 from wdsbuild.inputs.files import InputFile
@@ -98,39 +99,39 @@ class Reader(Generic[Item]):
         self.tally = self._fresh_tally()
 
     def chunks(self) -> Iterator[Chunk]:
-        """All the records, cut but not parsed. Limits do not apply."""
+        """All the records, cut but not decoded. Limits do not apply."""
         for file in self._files:
             yield from self._parser.chunks(file)
 
-    def parsed(self) -> Iterator[Parsed]:
+    def batches(self) -> Iterator[Batch]:
         """What becomes of the records, many at a time, up to the limits."""
-        parsed = self._parser.parse(self.chunks())
-        return self._limits.apply(parsed) if self._limits else parsed
+        batches = self._parser.parse(self.chunks())
+        return self._limits.apply(batches) if self._limits else batches
 
-    def peek(self) -> Iterator[Parsed]:
+    def peek(self) -> Iterator[Batch]:
         """The start of the first file, up to the chunk with its first document. A pipe or generator is not used up."""
         with closing(self._parser.chunks(self._files[0], peeking=True)) as chunks:
             for chunk in islice(chunks, _PEEKED_CHUNKS):
                 has_documents = False
-                for parsed in self._parser.parse([chunk]):
-                    has_documents = has_documents or bool(parsed.contents)
-                    yield parsed
+                for batch in self._parser.parse([chunk]):
+                    has_documents = has_documents or bool(batch.contents)
+                    yield batch
                 if has_documents:
                     return
 
     def __iter__(self) -> Iterator[Item]:
         self.tally = tally = self._fresh_tally()
-        for parsed in self.parsed():
-            if parsed.notes:
-                add_and_warn(tally, parsed.notes)
-            skipped = {record.position: record for record in parsed.skipped}
-            contents = iter(parsed.contents)
-            for position in range(parsed.count):
+        for batch in self.batches():
+            if batch.notes:
+                add_and_warn(tally, batch.notes)
+            skipped = {record.position: record for record in batch.skipped}
+            contents = iter(batch.contents)
+            for position in range(batch.count):
                 tally.read += 1
                 if position in skipped:
                     tally.skip(skipped[position])
                 else:
-                    tally.surrogates += parsed.surrogates.get(position, 0)
+                    tally.surrogates += batch.surrogates.get(position, 0)
                     content = next(contents)
                     yield cast(Item, content.fields if isinstance(content, WholeRecord) else str(text_of(content)))
         names = listing(file.name for file in self._files)

@@ -17,10 +17,10 @@ from tests.corpora import build, digests, save
 from tests.curation.test_near import families, fates
 from tests.curation.texts import random_words
 from wdsbuild.curation import benchmark, words
-from wdsbuild.curation.screen import WordScreen
+from wdsbuild.curation.ngrams import NgramStep
 from wdsbuild.curation.signatures import SIGNATURE, signatures_of
-from wdsbuild.documents import Parsed
 from wdsbuild.errors import InputError, UsageError
+from wdsbuild.inputs.batch import Batch
 from wdsbuild.pipeline.select import near
 from wdsbuild.store import manifest
 
@@ -33,7 +33,7 @@ def prose(count, seed):
 
 
 def signed(texts):
-    return WordScreen(None, signs=True)(Parsed("", 0, count=len(texts), contents=texts)).columns[SIGNATURE]
+    return NgramStep(None, minhash=True)(Batch("", 0, count=len(texts), contents=texts)).attributes[SIGNATURE]
 
 
 def kept(texts, items):

@@ -7,6 +7,8 @@ import sys
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow
+import pyarrow.parquet
 import pytest
 
 import wdsbuild
@@ -16,8 +18,8 @@ from wdsbuild.cli import main
 from wdsbuild.containers.base import Container, Shard
 from wdsbuild.containers.table import CONTAINERS
 from wdsbuild.curation import steps
-from wdsbuild.documents import Skip
 from wdsbuild.fingerprints import fingerprint_of
+from wdsbuild.inputs.batch import Step
 from wdsbuild.options.fields import FORMATS
 from wdsbuild.packing.packers import PACKERS
 from wdsbuild.packing.pieces import Pieces
@@ -43,7 +45,7 @@ class Flat(Container):
 
 
 @dataclass
-class Keep:
+class Keep(Step):
     """Keeps the records for which a function holds."""
 
     test: object
@@ -53,10 +55,34 @@ class Keep:
     def fingerprint(self):
         return fingerprint_of(self.test)
 
-    def __call__(self, document):
-        if not self.test(document.record):
-            raise Skip("low_score")
-        return document
+    def __call__(self, batch):
+        return batch.drop([index for index, record in enumerate(batch.records) if not self.test(record)], "low_score")
+
+
+class Words(Step):
+    """Measures each text, and drops those whose count of words is a multiple of five."""
+
+    fingerprint = "words"
+
+    @property
+    def attributes(self):
+        return {"words": "integer", "word_length": "number", "is_long": "boolean", "first_word": "text"}
+
+    def __call__(self, batch):
+        measures = list(map(self.measure, batch.contents))
+        for name in self.attributes:
+            batch = batch.with_attribute(name, [own[name] for own in measures])
+        return batch.drop(np.flatnonzero(batch.attributes["words"] % 5 == 0), "filtered")
+
+    @staticmethod
+    def measure(text):
+        words = text.split()
+        return {
+            "words": len(words),
+            "word_length": len(text) / len(words),
+            "is_long": len(text) > 200,
+            "first_word": words[0] if len(words) % 2 else None,
+        }
 
 
 class Short:
@@ -87,24 +113,42 @@ def test_a_container(monkeypatch, corpus, tmp_path, out, capsys):
 
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
 def test_a_step(monkeypatch, documents, tmp_path, out, suffix):
-    import pyarrow
-    import pyarrow.parquet
-
     records = [{"text": text, "score": number % 3} for number, text in enumerate(documents)]
     save(tmp_path / "a.jsonl", records)
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), tmp_path / "a.parquet")
     corpus, options = tmp_path / f"a.{suffix}", {"tokenizer": "none", "validation_frac": 0, "workers": 2}
 
-    monkeypatch.setattr(steps, "STEPS", [lambda reading, curator: [Keep(lambda record: record["score"] > 0)]])
+    monkeypatch.setattr(steps, "STEPS", [lambda options: [Keep(lambda record: record["score"] > 0)]])
     manifest = build(corpus, out, **options)
     wanted = [record["text"] for record in records if record["score"]]
     assert rows(out, member="txt") == list(wdsbuild.Reader(corpus)) == wanted
     assert manifest["ledger"]["documents"]["skipped"] == {"low_score": 100}
     assert build(corpus, out, **options) == manifest
 
-    monkeypatch.setattr(steps, "STEPS", [lambda reading, curator: [Keep(lambda record: record["score"] > 1)]])
+    monkeypatch.setattr(steps, "STEPS", [lambda options: [Keep(lambda record: record["score"] > 1)]])
     with pytest.raises(wdsbuild.Error, match=r"a step .* changed"):
         build(corpus, out, **options)
+
+
+@pytest.mark.parametrize("limit", [None, 150, {"train": 20, "validation": 30}])
+def test_a_step_with_attributes(small_parcels, monkeypatch, corpus, documents, tmp_path, limit):
+    options = {"tokenizer": "bytes", "seq_len": 64, "validation_frac": 0.2, "limit": limit, "workers": 2, "quiet": True}
+    with monkeypatch.context() as patch:
+        patch.setattr(steps, "STEPS", [*steps.STEPS, lambda options: [Words()]])
+        wdsbuild.build(corpus, tmp_path / "from_text", **options)
+        wdsbuild.tokenize(corpus, tmp_path / "store", tokenizer="bytes", workers=2, quiet=True)
+    wdsbuild.build(tmp_path / "store", tmp_path / "from_store", **options)
+
+    for folder in ("from_text", "from_store"):
+        table = pyarrow.parquet.read_table(tmp_path / folder / "documents")
+        shown = table.select(list(Words().attributes))
+        assert list(map(str, shown.schema.types)) == ["int64", "double", "bool", "string"]
+        fates = table["fate"].to_pylist()
+        assert fates.count("kept") >= 50 and ("over_limit" in fates) == isinstance(limit, dict)
+        for text, fate, row in zip(documents, fates, shown.to_pylist()):
+            assert (fate == "filtered") == (len(text.split()) % 5 == 0)
+            assert row == (Words.measure(text) if fate == "kept" else dict.fromkeys(row))
+        assert wdsbuild.verify(tmp_path / folder)["ok"]
 
 
 def test_a_selector(small_parcels, monkeypatch, corpus, documents, out):
@@ -132,6 +176,7 @@ import sys, threading, time, wdsbuild
 from wdsbuild.curation.steps import STEPS
 from wdsbuild.documents import Skip
 from wdsbuild.fingerprints import fingerprint_of
+from wdsbuild.inputs.batch import Step
 
 BANNED = {"shard", "token", "buffer"}
 
@@ -141,13 +186,17 @@ class Rule:
     def holds(self, words):
         return sum(word in BANNED for word in words) <= self.most
 
-def step(document, rule=Rule(2), marker=object()):
-    if not rule.holds(document.content.split()):
+def check(record, rule=Rule(2), marker=object()):
+    if not rule.holds(record["text"].split()):
         raise Skip("banned")
-    return document
 
-step.fields, step.fingerprint = (), fingerprint_of(step)
-STEPS.append(lambda reading, curator: [step])
+class Banned(Step):
+    fields = ("text",)
+    fingerprint = fingerprint_of(check)
+    def __call__(self, batch):
+        return batch.apply(check)[0]
+
+STEPS.append(lambda options: [Banned()])
 threading.Thread(target=time.sleep, args=(600,), daemon=True).start()  # So workers are not forked.
 manifest = wdsbuild.build(sys.argv[1], sys.argv[2], tokenizer="none", validation_frac=0, workers=2)
 print(manifest["ledger"]["documents"]["kept"])

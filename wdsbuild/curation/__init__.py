@@ -1,6 +1,6 @@
-"""What keeps, drops or changes documents while they are read. `documents.Step` and `Screen` are the contracts.
+"""What keeps, drops or changes documents while they are read. `inputs.batch.Step` is the contract.
 
-    record ─▶ where ─▶ transform ─▶ min_chars ─▶ word screen (benchmark, signatures) ─▶ document
+    batch ─▶ where ─▶ transform ─▶ min_chars ─▶ decontaminate and MinHash ─▶ batch
 
 steps.py       the table of the steps, and the parser that runs them
 where.py       --where
@@ -13,5 +13,5 @@ arithmetic.py  the operators between numbers
 runs.py        which runs of a benchmark's words are evidence of a quote
 benchmark.py   --decontaminate: a benchmark's n-grams, and the search for them
 signatures.py  what --near-dedup compares
-screen.py      WordScreen: the one pass over the words that serves both
+ngrams.py      NgramStep: the one pass over the words that serves both
 """

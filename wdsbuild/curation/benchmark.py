@@ -14,8 +14,9 @@ import xxhash
 from wdsbuild import storage
 from wdsbuild.curation.runs import SHORTEST_FIELD, is_boilerplate, longest_run, runs_in
 from wdsbuild.curation.words import Words, extended, unescaped
-from wdsbuild.documents import Parsed, Tally
+from wdsbuild.documents import Tally
 from wdsbuild.errors import InputError, listing
+from wdsbuild.inputs.batch import Batch
 from wdsbuild.inputs.files import InputFile
 from wdsbuild.inputs.find.given import find_files
 from wdsbuild.inputs.find.ours import refuse_stores
@@ -90,12 +91,12 @@ class Benchmark:
         tally = Tally()
         members: list[tuple[int, str]] = []
         found = _FoundRuns(ngram)
-        for parsed in (parsed for file in files for parsed in _parsed(file, parser)):
-            if parsed.count and not (members and members[-1][1] == parsed.file):
-                members.append((tally.read, parsed.file))
-            numbers = np.array(parsed.positions(), np.int32) + tally.read
-            tally.add(parsed.tally())
-            for word_count in found.add(cast(list[_Item], parsed.contents), numbers):
+        for batch in (batch for file in files for batch in _batches(file, parser)):
+            if batch.count and not (members and members[-1][1] == batch.file):
+                members.append((tally.read, batch.file))
+            numbers = np.array(batch.positions(), np.int32) + tally.read
+            tally.add(batch.tally())
+            for word_count in found.add(cast(list[_Item], batch.contents), numbers):
                 _check_size(name, word_count, memory)
         if not tally.read:
             raise InputError(f"The benchmark {name} has no records. Check --decontaminate.")
@@ -214,11 +215,11 @@ def _files_of(inputs: Sequence[object]) -> Iterator[InputFile]:
         yield from find_files(list(inputs) if len(inputs) > 1 or isinstance(inputs[0], Mapping) else inputs[0])[0]
 
 
-def _parsed(file: InputFile, parser: Parser) -> Iterator[Parsed]:
+def _batches(file: InputFile, parser: Parser) -> Iterator[Batch]:
     count = 0
-    for parsed in parser.parse(parser.chunks(file)):
-        count += parsed.count
-        yield parsed
+    for batch in parser.parse(parser.chunks(file)):
+        count += batch.count
+        yield batch
     if not count and file.stamp is None:
         raise InputError(f"The benchmark {file.name} has no records, or has been read already. Pass a list or a file.")
 

@@ -1,12 +1,13 @@
 """The table of the steps, and the parser that runs them."""
 
 from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
 from wdsbuild.curation.benchmark import Benchmark
 from wdsbuild.curation.min_chars import MinChars
-from wdsbuild.curation.screen import WordScreen
+from wdsbuild.curation.ngrams import NgramStep
 from wdsbuild.curation.transform import Transform, UsersFunction
-from wdsbuild.documents import Step
+from wdsbuild.inputs.batch import Step
 from wdsbuild.inputs.picking import Picker
 from wdsbuild.inputs.read import Parser
 from wdsbuild.options.fields import Reading
@@ -27,13 +28,13 @@ class Curator:
     def warnings(self) -> list[str]:
         return [warning for benchmark in self._benchmarks.values() for warning in benchmark.warnings]
 
-    def parser(self, reading: Reading, picker: Picker, *, signs: bool = False) -> Parser:
-        """With `signs`, it makes each document's signature too."""
-        steps = tuple(step for make in STEPS for step in make(reading, self))
+    def parser(self, reading: Reading, picker: Picker, *, minhash: bool = False) -> Parser:
+        """With `minhash`, it makes each document's signature too."""
+        steps = tuple(step for make in STEPS for step in make(StepOptions(reading, minhash, self)))
         names = tuple(function.name for function in self.functions(reading))
         benchmark = self.benchmark(reading)
         named = reading.replace(transform=names, decontaminate=benchmark.files if benchmark else ())
-        return Parser(picker, named, steps, WordScreen(benchmark, signs) if benchmark or signs else None)
+        return Parser(picker, named, steps)
 
     def functions(self, reading: Reading) -> list[UsersFunction]:
         for given in reading.transform:
@@ -61,9 +62,17 @@ class Curator:
         return {option: fingerprint for option, fingerprint in fingerprints.items() if fingerprint}
 
 
+class StepOptions(NamedTuple):
+    """What the steps of one source are made from."""
+
+    reading: Reading
+    minhash: bool
+    curator: Curator
+
+
 def used_fields(reading: Reading) -> list[str]:
     """The paths that --where and --id-key name."""
-    paths = [path for where in _filters(reading, Curator()) for path in where.fields or ()]
+    paths = [path for where in _where(StepOptions(reading, False, Curator())) for path in where.fields or ()]
     return [*paths, *filter(None, [reading.id_key])]
 
 
@@ -73,17 +82,26 @@ def _key(given: object) -> Hashable:
     return given if isinstance(given, str) else id(given)
 
 
-def _filters(reading: Reading, curator: Curator) -> Sequence[Step]:
-    if not reading.where:
+def _where(options: StepOptions) -> Sequence[Step]:
+    if not options.reading.where:
         return []
     from wdsbuild.curation.where import Where  # Only here, since importing Jinja takes time.
 
-    return [Where(expression, reading.text_key) for expression in reading.where]
+    return [Where(expression, options.reading.text_key) for expression in options.reading.where]
 
 
-STEPS: list[Callable[[Reading, Curator], Sequence[Step]]] = [
-    _filters,
-    lambda reading, curator: [Transform(function, reading.text_key) for function in curator.functions(reading)],
-    lambda reading, curator: [MinChars(reading.min_chars)] if reading.min_chars else [],
-]
-"""In the order in which they run. Each gives the steps of its kind that the options ask for."""
+def _transform(options: StepOptions) -> Sequence[Step]:
+    return [Transform(function, options.reading.text_key) for function in options.curator.functions(options.reading)]
+
+
+def _min_chars(options: StepOptions) -> Sequence[Step]:
+    return [MinChars(options.reading.min_chars)] if options.reading.min_chars else []
+
+
+def _decontaminate_and_minhash(options: StepOptions) -> Sequence[Step]:
+    benchmark = options.curator.benchmark(options.reading)
+    return [NgramStep(benchmark, options.minhash)] if benchmark or options.minhash else []
+
+
+STEPS: list[Callable[[StepOptions], Sequence[Step]]] = [_where, _transform, _min_chars, _decontaminate_and_minhash]
+"""Each gives the steps of its kind that the options ask for. They run in this order, but those on records first."""

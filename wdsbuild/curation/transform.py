@@ -13,9 +13,10 @@ from typing import Any
 
 import cloudpickle
 
-from wdsbuild.documents import FILTERED, Document, Skip
+from wdsbuild.documents import FILTERED, Skip
 from wdsbuild.errors import BadData, UsageError, first_line
 from wdsbuild.fingerprints import digest, fingerprint_of, unrepeatable
+from wdsbuild.inputs.batch import Batch, Step
 from wdsbuild.inputs.formats.records import scrub
 from wdsbuild.inputs.picking import as_fields
 
@@ -113,7 +114,7 @@ class UsersFunction:
 
 
 @dataclass(frozen=True)
-class Transform:
+class Transform(Step):
     function: UsersFunction
     text_key: str
     fields = None
@@ -122,10 +123,13 @@ class Transform:
     def fingerprint(self) -> str:
         return self.function.fingerprint
 
-    def __call__(self, document: Document, /) -> Document:
-        if document.record is None:
-            return document
-        record = as_fields(document.record, self.text_key)
+    def __call__(self, batch: Batch, /) -> Batch:
+        return batch.map_records(self._transformed)
+
+    def _transformed(self, record: object) -> object:
+        if record is None:
+            return None
+        record = as_fields(record, self.text_key)
         function = self.function.loaded()
         cause = f"--transform {self.function.name}"
         try:
@@ -138,7 +142,7 @@ class Transform:
             raise Skip(FILTERED, cause)
         if not isinstance(result, Mapping | str | type(record)):
             raise BadData(f"{cause} returned a {type(result).__name__}. Return a record, or None to drop it")
-        return document.with_record(scrub(result)[0])
+        return scrub(result)[0]
 
 
 def _users_traceback(error: BaseException) -> str:

@@ -9,8 +9,9 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from wdsbuild.curation.operands import Absent, is_absent, operand
-from wdsbuild.documents import FILTERED, Document, Skip
+from wdsbuild.documents import FILTERED, Skip
 from wdsbuild.errors import BadData, UsageError, first_line, masked, redact
+from wdsbuild.inputs.batch import Batch, Step
 from wdsbuild.inputs.picking import as_fields, child
 
 _RECORD = "_"
@@ -44,7 +45,9 @@ class _Environment(ImmutableSandboxedEnvironment):
 _ENVIRONMENT = _Environment()
 
 
-class Where:
+class Where(Step):
+    on_records = True
+
     def __init__(self, expression: str, text_key: str) -> None:
         self.expression = expression
         self._text_key = text_key
@@ -65,8 +68,12 @@ class Where:
     def fingerprint(self) -> str:
         return self._cause
 
-    def __call__(self, document: Document, /) -> Document:
-        record = as_fields(document.record, self._text_key)
+    def __call__(self, batch: Batch, /) -> Batch:
+        batch, _ = batch.apply(self._check)
+        return batch
+
+    def _check(self, record: object) -> None:
+        record = as_fields(record, self._text_key)
         variables = {name: record if name == _RECORD else _value(record, name) for name in self._variables}
         try:
             holds = bool(_compiled(self.expression)(variables))
@@ -78,7 +85,6 @@ class Where:
             raise BadData(f"{self._cause} cannot be evaluated: {first_line(error)}") from None
         if not holds:
             raise Skip(FILTERED, self._cause)
-        return document
 
 
 @cache

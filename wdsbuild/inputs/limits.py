@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from wdsbuild.documents import Content, Parsed
+from wdsbuild.documents import Content
+from wdsbuild.inputs.batch import Batch
 
 ALL = ""
 """The key of the limit on the documents of all splits together."""
@@ -24,21 +25,21 @@ class Limits:
     splits_of: Callable[[Sequence[Content]], list[str]] = _unsplit
     """Gives the split of each document."""
 
-    def apply(self, results: Iterable[Parsed]) -> Iterator[Parsed]:
-        """`results` until every limit is met. Before that, a document of a full split is skipped as `over_limit`."""
+    def apply(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """`batches` until every limit is met. Before that, a document of a full split is skipped as `over_limit`."""
         taken: Counter[str] = Counter()
 
         def is_full(name: str) -> bool:
             return name in self.most and taken[name] >= self.most[name]
 
-        for parsed in results:
+        for batch in batches:
             surplus = []
-            for index, split in enumerate(self.splits_of(parsed.contents)):
+            for index, split in enumerate(self.splits_of(batch.contents)):
                 if is_full(split):
                     surplus.append(index)
                     continue
                 taken.update((ALL, split))
                 if is_full(ALL) or all(map(is_full, self.splits)):
-                    yield parsed.head(index + 1).skipping(surplus, "over_limit")
+                    yield batch.head(index + 1).drop(surplus, "over_limit")
                     return
-            yield parsed.skipping(surplus, "over_limit")
+            yield batch.drop(surplus, "over_limit")

@@ -1,28 +1,37 @@
 """The fields that steps need. Some records may lack one, but one that all lack is a mistake in its name."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from wdsbuild.documents import Parsed, Tally
+from wdsbuild.documents import Tally
 from wdsbuild.errors import InputError, listing
-from wdsbuild.inputs.picking import field, fields_of
+from wdsbuild.inputs.batch import Batch
+from wdsbuild.inputs.picking import as_fields, field, fields_of
 
 _LISTED_RECORDS = 100
-"""The fields of so many records of each fragment are listed."""
+"""The fields of so many records of each batch are listed."""
 
 
-class FieldWatch:
-    """Notes which of the fields the records of one fragment have."""
+def note_fields(batch: Batch, paths: Sequence[str], text_key: str) -> Batch:
+    """The batch with `notes` of which of the fields its records have, and of what others they have instead."""
+    notes = Tally()
+    lacking = list(paths)
+    positions = iter(batch.positions())
 
-    def __init__(self, paths: Sequence[str]) -> None:
-        self.lacking = list(paths)
-
-    def look_at(self, record: object, parsed: Parsed) -> None:
-        found = [path for path in self.lacking if _has(record, path)]
-        self.lacking = [path for path in self.lacking if path not in found]
-        others = list(fields_of(record)) if self.lacking and parsed.count < _LISTED_RECORDS else []
+    def look_at(record: object) -> None:
+        nonlocal lacking
+        if not lacking:
+            return
+        is_listed = next(positions) < _LISTED_RECORDS
+        fields = as_fields(record, text_key)
+        found = [path for path in lacking if _has(fields, path)]
+        lacking = [path for path in lacking if path not in found]
+        others = list(fields_of(fields)) if lacking and is_listed else []
         if found or others:
-            parsed.notes = parsed.notes or Tally()
-            parsed.notes.add(Tally(found_fields=found, other_fields=others))
+            notes.add(Tally(found_fields=found, other_fields=others))
+
+    batch, _ = batch.apply(look_at)
+    return replace(batch, notes=notes)
 
 
 def _has(record: object, path: str) -> bool:

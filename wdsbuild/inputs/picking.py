@@ -1,7 +1,7 @@
 """Pickers, which take from a record what is to be encoded, and the look-up of a field by its path."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from wdsbuild.documents import Content, Skip
@@ -121,13 +121,19 @@ class RecordPicker:
 
 
 @dataclass(frozen=True)
-class _WithFields:
-    """A picker that asks for more fields than it uses itself."""
+class Projection:
+    """Stands in for a picker while a file is cut, and asks for the fields that the steps and --id-key read too."""
 
     picker: Picker
     marks: tuple[str, ...]
     columns: tuple[str, ...] | None
     needed: tuple[str, ...] = ()
+    """The paths that the file should have, beside one of the marks."""
+
+    @classmethod
+    def of_all_fields(cls, picker: Picker) -> "Projection":
+        """For records that are rewritten before the picker sees them. All fields are read, and none is required."""
+        return cls(picker, (), None)
 
     @property
     def advice(self) -> str:
@@ -137,34 +143,15 @@ class _WithFields:
         return self.picker(record)
 
 
-def with_fields(picker: Picker, needed: Sequence[str], optional: Sequence[str]) -> Picker:
-    """`picker`, with the fields at these paths read too."""
-    if picker.columns is None or not (needed or optional):
-        return picker
-    return _WithFields(picker, picker.marks, (*picker.columns, *needed, *optional), tuple(needed))
-
-
-def with_any_fields(picker: Picker) -> Picker:
-    """`picker`, for records that will be rewritten before it sees them. All fields are read, and none is required."""
-    return _WithFields(picker, (), None)
-
-
-def not_needing(picker: Picker, names: Iterable[str]) -> Picker:
-    """`picker`, for a file whose records get these fields from elsewhere."""
-    if not isinstance(picker, _WithFields):
-        return picker
-    return replace(picker, needed=tuple(path for path in picker.needed if not matching(names, [path])))
-
-
 def without_fields(picker: Picker) -> Picker:
-    """The picker that `with_fields` or `with_any_fields` was given."""
-    return picker.picker if isinstance(picker, _WithFields) else picker
+    """The picker itself, if a Projection stands in for it."""
+    return picker.picker if isinstance(picker, Projection) else picker
 
 
 def wanted(names: Iterable[Name], picker: Picker) -> list[Name]:
     """Which top-level fields to read. All, if a needed one is lacking, so that an error can list them."""
     names = list(names)
-    needed = picker.needed if isinstance(picker, _WithFields) else ()
+    needed = picker.needed if isinstance(picker, Projection) else ()
     if picker.columns is None or not all(matching(names, [path]) for path in needed):
         return names
     return matching(names, picker.columns)

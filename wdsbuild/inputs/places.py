@@ -14,7 +14,7 @@ from wdsbuild.inputs.chunks import Fragment
 from wdsbuild.inputs.cut import cut_into_chunks
 from wdsbuild.inputs.files import InputFile, StoredFile
 from wdsbuild.inputs.formats.records import Unclean, records, scrub
-from wdsbuild.inputs.picking import Picker, TextPicker, text_key_of, with_any_fields
+from wdsbuild.inputs.picking import Picker, Projection, TextPicker, text_key_of
 from wdsbuild.inputs.read import Parser
 from wdsbuild.options.fields import Reading
 from wdsbuild.storage.base import retrying_for
@@ -105,7 +105,7 @@ def _read(
     if entry is None or (entry.size, entry.stamp) != (file.size, file.stamp):
         raise Error(f"{file.url} {'is gone' if entry is None else 'has changed'}")
     picker: Picker = TextPicker(located.text_key) if located.text_key else _Examples(located.marks)
-    picker = with_any_fields(picker) if located.is_transformed else picker
+    picker = Projection.of_all_fields(picker) if located.is_transformed else picker
     reading = Reading(encoding=located.encoding, separator=located.separator, on_error="skip")
     stored = StoredFile(file.name, file.url, file.size, file.stamp)
     left = set(wanted)

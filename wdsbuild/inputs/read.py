@@ -1,41 +1,21 @@
-"""The one loop that turns chunks into documents, with every record accounted for."""
+"""Turns chunks into batches of documents, with every record accounted for."""
 
-from collections.abc import Generator, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Generator, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import msgspec
 
-from wdsbuild.documents import (
-    BAD_RECORD,
-    MAX_PROBLEMS,
-    Document,
-    Origin,
-    Parsed,
-    Screen,
-    Several,
-    Skip,
-    Skipped,
-    Step,
-    Tally,
-)
+from wdsbuild.documents import MAX_PROBLEMS, Tally
 from wdsbuild.errors import BadData, InputError
+from wdsbuild.inputs.batch import Batch, Step, merge_attributes, run_steps
 from wdsbuild.inputs.chunks import Chunk, Fragment, Notice, PassedOver, Problem, sentence
 from wdsbuild.inputs.cut import cut_into_chunks
 from wdsbuild.inputs.files import InputFile
-from wdsbuild.inputs.formats.records import Unclean, all_texts, records, scrub, too_deep
-from wdsbuild.inputs.needed import FieldWatch
+from wdsbuild.inputs.formats.records import Unclean, all_texts, records, scrub
+from wdsbuild.inputs.needed import note_fields
 from wdsbuild.inputs.partitions import Partitions, partitions_of, with_partitions
-from wdsbuild.inputs.picking import (
-    Picker,
-    as_fields,
-    field,
-    is_null,
-    not_needing,
-    text_key_of,
-    with_any_fields,
-    with_fields,
-)
+from wdsbuild.inputs.picking import Picker, Projection, field, is_null, matching, text_key_of
 from wdsbuild.options.fields import Reading
 
 
@@ -45,14 +25,25 @@ class Parser:
 
     picker: Picker
     reading: Reading
-    """It has only the names of a transform and of benchmarks. They themselves are among the steps and in the screen."""
+    """It has only the names of a transform and of benchmarks. They themselves are among the steps."""
     steps: tuple[Step, ...] = ()
-    screen: Screen | None = None
 
     @property
     def fingerprints(self) -> list[str]:
-        """Of all that curates the documents."""
-        return [step.fingerprint for step in (*self.steps, self.screen) if step]
+        return [step.fingerprint for step in self.steps]
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        """The type of each attribute that the steps add."""
+        return merge_attributes([step.attributes for step in self.steps])
+
+    @cached_property
+    def record_steps(self) -> tuple[Step, ...]:
+        return tuple(step for step in self.steps if step.on_records)
+
+    @cached_property
+    def content_steps(self) -> tuple[Step, ...]:
+        return tuple(step for step in self.steps if not step.on_records)
 
     @cached_property
     def needed_fields(self) -> list[str]:
@@ -63,95 +54,105 @@ class Parser:
     def rewrites_records(self) -> bool:
         return any(step.fields is None for step in self.steps)
 
+    @cached_property
+    def full_picker(self) -> Picker:
+        """The picker, asking also for the fields that the steps use, and for the id."""
+        return self._projection(partitions=())
+
     def chunks(self, file: InputFile, *, peeking: bool = False) -> Generator[Chunk, None, None]:
         """With `peeking`, a file that can be read only once is not used up."""
-        return cut_into_chunks(file, not_needing(self.full_picker, file.partitions), self.reading, peeking)
+        return cut_into_chunks(file, self._projection(file.partitions), self.reading, peeking)
 
-    def parse(self, chunks: Iterable[Chunk | Parsed]) -> Iterator[Parsed]:
-        """What becomes of each record. What is parsed already passes through.
+    def parse(self, chunks: Iterable[Chunk | Batch]) -> Iterator[Batch]:
+        """A batch for each fragment, after all the steps. A batch that is given passes through.
 
         A bad record raises InputError once the records before it have been given, unless it is to be skipped.
         """
-        next_origin = Origin("", 0)
         for chunk in chunks:
-            if isinstance(chunk, Parsed):
+            if isinstance(chunk, Batch):
                 yield chunk
                 continue
             for index, item in enumerate(chunk.items):
                 stored = 0 if index else chunk.stored
                 if isinstance(item, Problem | PassedOver | Notice):
-                    yield Parsed("", item.size, stored, notes=_notes_on(item))
+                    yield Batch("", item.size, stored, notes=_notes_on(item))
                     continue
-                first = next_origin.record if next_origin.file == item.name else 0
-                parsed = Parsed(item.name, item.size, stored)
-                try:
-                    self._parse_into(parsed, item, first, chunk.partitions)
-                except InputError:
-                    yield self._screened(parsed)
-                    raise
-                next_origin = Origin(item.name, first + parsed.count - len(parsed.repeats))
-                yield self._screened(parsed)
+                batch, error = self._documents(item, stored, chunk.partitions)
+                yield run_steps(self.content_steps, batch)
+                if error:
+                    raise InputError(error)
 
-    def _screened(self, parsed: Parsed) -> Parsed:
-        return self.screen(parsed) if self.screen else parsed
-
-    @cached_property
-    def full_picker(self) -> Picker:
-        """The picker, asking also for the fields that the steps use, and for the id."""
+    def _projection(self, partitions: Collection[str]) -> Picker:
+        """The records get the fields that `partitions` names from the file's path, so the file need not have them."""
+        picker = self.picker
         if self.rewrites_records:
-            return with_any_fields(self.picker)
-        return with_fields(self.picker, self.needed_fields, [self.reading.id_key] if self.reading.id_key else [])
+            return Projection.of_all_fields(picker)
+        further = [*self.needed_fields, *filter(None, [self.reading.id_key])]
+        if picker.columns is None or not further:
+            return picker
+        needed = tuple(path for path in self.needed_fields if not matching(partitions, [path]))
+        return Projection(picker, picker.marks, (*picker.columns, *further), needed)
 
-    def _parse_into(self, parsed: Parsed, fragment: Fragment, first_record: int, partitions: Partitions) -> None:
+    def _documents(self, fragment: Fragment, stored: int, partitions: Partitions) -> tuple[Batch, str | None]:
+        """A fragment's documents, after the steps on records; and the message, if a bad record stops the reading."""
+        batch = Batch(fragment.name, fragment.size, stored)
         text_key = text_key_of(self.full_picker)
         texts = None if text_key is None else all_texts(fragment, text_key)
-        if texts is not None and not self.steps and all(texts):  # The fast path: every record is a document.
-            parsed.contents = list(filter(None, texts))
-            parsed.count = len(texts)
-            return
-        id_key = self.reading.id_key
-        watch = FieldWatch(self.needed_fields)
-        bad_records = 0
+        if texts is not None and not self.record_steps and all(texts):  # The fast path: every record is a document.
+            batch.contents = list(filter(None, texts))
+            batch.count = len(texts)
+            return batch, None
+
+        batch.picker = self.picker
+        batch.stops_at_fault = self.reading.on_error != "skip"
+        places = []
         # The name of an archive's member may have partitions of its own.
         partitions = partitions_of([fragment.name])[0] | partitions if text_key is None else {}
         for place, record in records(fragment, text_key) if texts is None else enumerate(texts):
-            if partitions and isinstance(record, Unclean):
-                record = Unclean(with_partitions(record.record, partitions, self.reading.text_key))
-            elif partitions:
-                record = with_partitions(record, partitions, self.reading.text_key)
-            if id_key:
-                parsed.ids.append(_id_of(record, id_key))
-            document = None
-            try:
-                record, surrogates = self._clean(record)
-                if self.steps:
-                    if watch.lacking:
-                        watch.look_at(as_fields(record, self.reading.text_key), parsed)
-                    origin = Origin(parsed.file, first_record + parsed.count - len(parsed.repeats))
-                    document = Document(record, origin, self.picker)
-                    for step in self.steps:
-                        document = step(document)
-                    if id_key and document.record is not record:
-                        parsed.ids[-1] = _id_of(document.record, id_key) or parsed.ids[-1]
-                content = document.content if document else self.picker(record)
-            except Skip as skip:
-                parsed.skipped.append(Skipped(parsed.count, skip.reason, skip.detail))
-            except (BadData, RecursionError) as error:
-                fault = error if isinstance(error, BadData) else too_deep()
-                bad_records += 1
-                problem = sentence(fragment.place(place), fault) if bad_records <= MAX_PROBLEMS else None
-                if self.reading.on_error != "skip":
-                    advice = "To go on past bad records, pass --on-error skip."
-                    raise InputError(f"{problem} {advice}{fault.appendix}") from None
-                parsed.skipped.append(Skipped(parsed.count, BAD_RECORD, str(fault), problem))
-            else:
-                if surrogates:
-                    parsed.surrogates[parsed.count] = surrogates
-                if isinstance(content, Several):
-                    parsed.add_several(content)
-                else:
-                    parsed.contents.append(content)
-            parsed.count += 1
+            places.append(place)
+            batch.records.append(self._with_partitions(record, partitions) if partitions else record)
+            if batch.stops_at_fault and isinstance(record, BadData):
+                break
+        batch.count = len(places)
+        batch = self._run_record_steps(batch)
+
+        faults = sorted(batch.faults.items())[:MAX_PROBLEMS]
+        problems = {position: sentence(fragment.place(places[position]), fault) for position, fault in faults}
+        error = None
+        if faults and batch.stops_at_fault:
+            position, fault = faults[0]
+            error = f"{problems[position]} To go on past bad records, pass --on-error skip.{fault.appendix}"
+        elif faults:
+            batch.skipped = [record._replace(problem=problems.get(record.position)) for record in batch.skipped]
+        return replace(batch, records=[], picker=None, faults={}).flattened(), error
+
+    def _run_record_steps(self, batch: Batch) -> Batch:
+        """From records as they were decoded, to their contents."""
+        id_key = self.reading.id_key
+        if id_key:
+            batch.ids = [_id_of(record, id_key) for record in batch.records]
+        surrogates = {}
+        if any(issubclass(kind, Unclean | BadData) for kind in set(map(type, batch.records))):
+            batch, cleaned = batch.apply(self._clean)
+            batch.records = [record for record, _ in cleaned]
+            surrogates = {position: found for position, (_, found) in zip(batch.positions(), cleaned) if found}
+        if self.needed_fields:
+            batch = note_fields(batch, self.needed_fields, self.reading.text_key)
+
+        batch = run_steps(self.record_steps, batch)
+
+        if id_key and self.rewrites_records:
+            for position, record in zip(batch.positions(), batch.records):
+                batch.ids[position] = _id_of(record, id_key) or batch.ids[position]
+        batch = batch.with_contents()
+        if surrogates:  # Those of dropped records do not count.
+            batch.surrogates = {position: surrogates[position] for position in surrogates.keys() & batch.positions()}
+        return batch
+
+    def _with_partitions(self, record: object, partitions: Partitions) -> object:
+        if isinstance(record, Unclean):
+            return Unclean(with_partitions(record.record, partitions, self.reading.text_key))
+        return with_partitions(record, partitions, self.reading.text_key)
 
     def _clean(self, record: object) -> tuple[object, int]:
         """A record without lone surrogates, and how many were replaced."""

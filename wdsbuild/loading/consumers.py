@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 
-from wdsbuild.documents import Parsed, Tally, text_of
+from wdsbuild.documents import Tally, text_of
 from wdsbuild.errors import InputError, UsageError, listing
+from wdsbuild.inputs.batch import Batch
 from wdsbuild.inputs.corpus import find_texts
 from wdsbuild.inputs.files import InputFile
 from wdsbuild.inputs.limits import ALL, Limits
@@ -71,10 +72,10 @@ class SharedInputs:
             # If each file counted from 0, files of one document would all go to the first consumer.
             numbers = count(file_number)
             limits = Limits({ALL: self._limit - kept}) if self._limit else None
-            for parsed in _as_no_worker_each(Reader.over([file], self._parser, limits).parsed()):
-                add_and_warn(tally, parsed.tally())
-                kept += len(parsed.contents)
-                texts = map(text_of, parsed.contents)
+            for batch in _as_no_worker_each(Reader.over([file], self._parser, limits).batches()):
+                add_and_warn(tally, batch.tally())
+                kept += len(batch.contents)
+                texts = map(text_of, batch.contents)
                 yield [text for text, number in zip(texts, numbers) if _is_turn_of(number, taking_turns)]
             if kept == self._limit:
                 break
@@ -89,14 +90,14 @@ class SharedInputs:
         _warn_of_skips(tally)
 
 
-def _as_no_worker_each(reading: Iterator[Parsed]) -> Iterator[Parsed]:
+def _as_no_worker_each(reading: Iterator[Batch]) -> Iterator[Batch]:
     """The items of `reading`, each read under `_as_no_worker`. The caller's own code runs outside it."""
     while True:
         with _as_no_worker():
-            parsed = next(reading, None)
-        if parsed is None:
+            batch = next(reading, None)
+        if batch is None:
             return
-        yield parsed
+        yield batch
 
 
 def _is_turn_of(number: int, consumers: list[Consumer]) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from wdsbuild.documents import Parsed
+from wdsbuild.inputs.batch import Batch
 from wdsbuild.inputs.chunks import Chunk
 from wdsbuild.inputs.files import InputFile
 from wdsbuild.inputs.limits import Limits
@@ -51,10 +51,10 @@ class Parcel:
     name: str
     start: int
     """How many bytes of its group come before it."""
-    items: list[Chunk | Parsed]
-    """Chunks; or, where limits had to be counted, what their reader has parsed of them."""
+    items: list[Chunk | Batch]
+    """Chunks; or, where limits had to be counted, the batches that their reader made of them."""
 
-    def drain(self) -> Iterator[Chunk | Parsed]:
+    def drain(self) -> Iterator[Chunk | Batch]:
         """The items, each let go of as it is handed on: one may hold a huge record."""
         while self.items:
             yield self.items.pop(0)
@@ -82,10 +82,10 @@ def group_files(files: Iterable[InputFile]) -> Iterator[list[InputFile]]:
 
 def parcels_of(group: FileGroup, reader: Reader[str]) -> Iterator[Parcel]:
     """`reader` reads the group's files."""
-    held: list[Chunk | Parsed] = []
+    held: list[Chunk | Batch] = []
     start = 0
     stop = 0
-    items: Iterable[Chunk | Parsed] = reader.parsed() if group.limits else reader.chunks()
+    items: Iterable[Chunk | Batch] = reader.batches() if group.limits else reader.chunks()
     for item in items:
         held.append(item)
         stop += item.size

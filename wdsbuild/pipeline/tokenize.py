@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
 
-from wdsbuild.documents import Content, Parsed, Strings
+from wdsbuild.documents import Content, Strings
 from wdsbuild.encoders.base import Encoder
 from wdsbuild.execution.executor import Shared, Task
 from wdsbuild.execution.feeds import Feed
 from wdsbuild.execution.processes import Processes
 from wdsbuild.execution.runner import Runner
 from wdsbuild.execution.work import Work
+from wdsbuild.inputs.batch import Batch
 from wdsbuild.inputs.read import Parser
 from wdsbuild.long_text import LONG_BYTES
 from wdsbuild.pipeline.collect import Made, Tokenized, collect
@@ -39,14 +40,13 @@ class Tokenizing:
         return parcels_of(group, Reader.over(group.files, self.parser, group.limits))
 
     def write_section(self, parcel: Parcel, file: SealedWriter) -> Summary:
-        screened = self.parser.screen.columns if self.parser.screen else {}
-        section = SectionWriter(file, self.encoder.columns, screened, self.encoder.unknown_id)
+        section = SectionWriter(file, self.encoder.columns, self.parser.attributes, self.encoder.unknown_id)
         input_bytes = sum(item.stored for item in parcel.items)
 
-        def counted() -> Iterator[Parsed]:
-            for parsed in self.parser.parse(parcel.drain()):
-                section.add_records(parsed)
-                yield parsed
+        def counted() -> Iterator[Batch]:
+            for batch in self.parser.parse(parcel.drain()):
+                section.add_records(batch)
+                yield batch
 
         for some in _flushes(counted(), self.flush_every):
             documents = self.encoder.encode(some)
@@ -89,7 +89,10 @@ def tokenize(
         runner.progress.say(
             f"Reused the work of an earlier run on {reused_records:,} records. To start clean, pass --fresh."
         )
-    return dict(zip(runs, tokenized))
+    return {
+        (source, run): Tokenized(replace(one.store, attributes=sources[source].parser.attributes), one.counts)
+        for (source, run), one in zip(runs, tokenized)
+    }
 
 
 @contextmanager
@@ -170,13 +173,13 @@ def _tokenize_parcel(
     yield Made(source, group, parcel.start, done)
 
 
-def _flushes(results: Iterable[Parsed], most: int) -> Iterator[Sequence[Content]]:
+def _flushes(batches: Iterable[Batch], most: int) -> Iterator[Sequence[Content]]:
     """`most` documents at a time, or fewer where they are long: an engine's output takes many times their room."""
     held: list[Content] = []
     size = 0
-    for parsed in results:
-        held += parsed.contents
-        size += parsed.size
+    for batch in batches:
+        held += batch.contents
+        size += batch.size
         if len(held) >= most or size >= _FLUSH_BYTES:
             yield from _in_lots(held, most)
             held = []

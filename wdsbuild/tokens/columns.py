@@ -7,8 +7,9 @@ import msgspec
 import numpy as np
 import xxhash
 
-from wdsbuild.documents import BAD_RECORD, Content, Parsed, Strings, routing_text_of, text_of
+from wdsbuild.documents import BAD_RECORD, Content, Strings, routing_text_of, text_of
 from wdsbuild.errors import without_data
+from wdsbuild.inputs.batch import Batch
 from wdsbuild.long_text import Text
 from wdsbuild.rows import MASK, SIDE, Array, Rows, offsets_of, pair_lengths
 
@@ -92,19 +93,19 @@ class Records(msgspec.Struct):
             joined.ids += one.ids or [None] * one.total * has_ids
         return joined
 
-    def add(self, parsed: Parsed) -> None:
-        if not parsed.count:
+    def add(self, batch: Batch) -> None:
+        if not batch.count:
             return
-        if self.files[-1:] != [parsed.file]:
-            self.files.append(parsed.file)
+        if self.files[-1:] != [batch.file]:
+            self.files.append(batch.file)
             self.counts.append(0)
-        self.counts[-1] += parsed.count
-        for skip in parsed.skipped:
+        self.counts[-1] += batch.count
+        for skip in batch.skipped:
             detail = without_data(skip.detail) if skip.detail and skip.reason == BAD_RECORD else skip.detail
             self.skipped.append((self.total + skip.position, skip.reason, detail))
-        self.repeats += [self.total + position for position in parsed.repeats]
-        self.total += parsed.count
-        self.ids += parsed.ids
+        self.repeats += [self.total + position for position in batch.repeats]
+        self.total += batch.count
+        self.ids += batch.ids
 
     def head(self, total: int) -> "Records":
         """The first `total` records."""

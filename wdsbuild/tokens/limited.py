@@ -43,6 +43,10 @@ class LimitedSection(Section):
         count = self.summary.counts.documents
         return [column.reshape(count, -1)[self._kept].ravel() for column in super().documents(*names)]
 
+    def rows(self, name: str, start: int, stop: int) -> Array:
+        kept = self._kept[start:stop]
+        return super().rows(name, int(kept[0]), int(kept[-1]) + 1)[kept - kept[0]]
+
     def tokens(self, names: Sequence[str], starts: Array, lengths: Array) -> Rows:
         """Each range is read as a piece for each run of kept documents that it reaches."""
         kept = self._kept

@@ -10,8 +10,9 @@ import msgspec
 import numpy as np
 
 from wdsbuild import storage
-from wdsbuild.documents import BAD_RECORD, CONTAMINATED, Parsed, Tally
+from wdsbuild.documents import BAD_RECORD, CONTAMINATED, Tally
 from wdsbuild.errors import BadData, DamagedError, NotFoundError, redact, without_data
+from wdsbuild.inputs.batch import SCALARS, Batch
 from wdsbuild.rows import IDS, Array, Rows, gather, join
 from wdsbuild.storage.sealed import Seal, SealedFile, SealedWriter
 from wdsbuild.tokens.columns import LENGTH, Records, document_dtypes
@@ -90,29 +91,29 @@ def _upgraded_detail(reason: str, detail: str | None) -> str | None:
 class SectionWriter:
     """Writes the ids as they come, and the other columns at the end.
 
-    `token_columns` gives the dtypes of those for each token, and `further_columns` of a screen's for each document.
+    `token_columns` gives the dtypes of those for each token, and `attributes` the types of the steps' attributes.
     """
 
     def __init__(
         self,
         file: SealedWriter,
         token_columns: Mapping[str, str],
-        further_columns: Mapping[str, str],
+        attributes: Mapping[str, str],
         unknown_id: int | None,
     ) -> None:
         self._file = file
-        self._dtypes = {**token_columns, **document_dtypes(token_columns), **further_columns}
+        self._dtypes = {**token_columns, **document_dtypes(token_columns), **attributes}
         self._unknown_id = unknown_id
         self._held: defaultdict[str, list[Array]] = defaultdict(list)
         self._records = Records()
         self._counts = Counts()
 
-    def add_records(self, parsed: Parsed) -> None:
-        self._records.add(parsed)
-        for name, values in parsed.columns.items():
+    def add_records(self, batch: Batch) -> None:
+        self._records.add(batch)
+        for name, values in batch.attributes.items():
             self._held[name].append(values)
-        self._counts.tally.add(parsed.tally().to_store())
-        self._counts.ids += len(parsed.ids) - parsed.ids.count(None)
+        self._counts.tally.add(batch.tally().to_store())
+        self._counts.ids += len(batch.ids) - batch.ids.count(None)
 
     def add_documents(self, documents: Rows, document_columns: Mapping[str, Array]) -> None:
         ids = documents.columns[IDS]
@@ -130,8 +131,7 @@ class SectionWriter:
         for name, dtype in self._dtypes.items():
             if name != IDS:
                 start = self._file.size
-                for values in self._held[name]:
-                    self._file.write(values.astype(dtype, copy=False))
+                self._write_column(self._held[name], dtype)
                 columns[name] = Column(dtype, start, self._file.size)
         start = self._file.write(msgspec.json.encode(self._records))
         columns[_RECORDS] = Column("json", start, self._file.size)
@@ -146,6 +146,17 @@ class SectionWriter:
         return Summary(
             columns, self._counts, input_bytes, files[0], files[-1], in_last_file, len(repeats), STORE_VERSION
         )
+
+    def _write_column(self, parts: Sequence[Array], dtype: str) -> None:
+        if dtype in SCALARS:
+            self._file.write(msgspec.msgpack.encode([value for part in parts for value in part]))
+        else:
+            for part in parts:
+                self._file.write(part.astype(dtype, copy=False))
+
+
+def _decode_column(data: memoryview, dtype: str) -> Array:
+    return np.array(msgspec.msgpack.decode(data), object) if dtype in SCALARS else np.frombuffer(data, dtype)
 
 
 class Section:
@@ -165,7 +176,14 @@ class Section:
         columns = [self.summary.columns[name] for name in names]
         first = min(column.start for column in columns)
         data = self._read(first, max(column.stop for column in columns))
-        return [np.frombuffer(data[column.start - first : column.stop - first], column.dtype) for column in columns]
+        return [_decode_column(data[column.start - first : column.stop - first], column.dtype) for column in columns]
+
+    def rows(self, name: str, start: int, stop: int) -> Array:
+        """A column of fixed width, as a row for each document from `start` up to `stop`. Only those are read."""
+        column = self.summary.columns[name]
+        row_bytes = (column.stop - column.start) // self.summary.counts.documents
+        data = self._read(column.start + start * row_bytes, column.start + stop * row_bytes)
+        return np.frombuffer(data, column.dtype).reshape(stop - start, -1)
 
     def tokens(self, names: Sequence[str], starts: Array, lengths: Array) -> Rows:
         """Rising ranges of the columns that have a value for each token. Each range becomes a row."""

@@ -1,13 +1,14 @@
 """A token store: the table of its sections. It holds about 100 bytes for each, and nothing for each document."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 import xxhash
 
 from wdsbuild import storage
+from wdsbuild.inputs.batch import merge_attributes
 from wdsbuild.rows import Array, offsets_of
 from wdsbuild.storage.sealed import Seal
 from wdsbuild.tokens.limited import CUT, LimitedSection
@@ -51,6 +52,8 @@ class TokenStore:
     """A SECTION for each."""
     cuts: Array | None = None
     """Under --limit, a CUT for each. `sections` counts what those leave."""
+    attributes: dict[str, str] = field(default_factory=dict)
+    """The type of each attribute that any of its sections has."""
 
     @classmethod
     def concat(cls, stores: Sequence["TokenStore"]) -> "TokenStore":
@@ -59,10 +62,11 @@ class TokenStore:
         folders_before = offsets_of([len(store.folders) for store in stores])[:-1]
         sections["folder"] += np.repeat(folders_before, [len(store) for store in stores]).astype(np.uint32)
         folders = tuple(folder for store in stores for folder in store.folders)
+        attributes = merge_attributes([store.attributes for store in stores])
         if all(store.cuts is None for store in stores):
-            return cls(stores[0].columns, folders, sections)
+            return cls(stores[0].columns, folders, sections, None, attributes)
         cuts = [np.zeros(len(store), CUT) if store.cuts is None else store.cuts for store in stores]
-        return cls(stores[0].columns, folders, sections, np.concatenate(cuts))
+        return cls(stores[0].columns, folders, sections, np.concatenate(cuts), attributes)
 
     def __len__(self) -> int:
         return len(self.sections)
@@ -101,7 +105,21 @@ class TokenStore:
             return LimitedSection(url, seal, folder.remedy, self.cuts[index])
         return Section(url, seal, folder.remedy)
 
+    def scalars(self, name: str) -> Array:
+        """Each document's value of an attribute that is no vector. It is None in a section that lacks the attribute."""
+
+        def read(index: int) -> Array:
+            section = self.open(index)
+            if name in section.summary.columns:
+                return section.documents(name)[0]
+            return np.full(self.sections["documents"][index], None)
+
+        return np.concatenate(storage.map_reads(self._first_url, read, range(len(self))))
+
+    @property
+    def _first_url(self) -> str:
+        return self.folders[self.sections["folder"][0]].url if len(self) else ""
+
     def map_sections(self, read: Callable[[Section], Result]) -> list[Result]:
         """`read` of each section: side by side, if they lie across a network."""
-        url = self.folders[self.sections["folder"][0]].url if len(self) else ""
-        return storage.map_reads(url, lambda index: read(self.open(index)), range(len(self)))
+        return storage.map_reads(self._first_url, lambda index: read(self.open(index)), range(len(self)))

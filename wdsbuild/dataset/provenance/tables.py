@@ -63,8 +63,35 @@ class Texts:
         return Texts(self.codes[which], self.values)
 
 
-def write_table(url: str, columns: Mapping[str, Array | Texts], *, rising: Collection[str] = ()) -> Checksum:
-    """Numbers are int64. The columns that are mostly `rising` are stored as differences, and can be searched."""
+@dataclass(frozen=True)
+class Nullable:
+    """A column of int64, float64 or bool. It is null where `is_valid` is False."""
+
+    values: Array
+    is_valid: Array
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, which: slice) -> "Nullable":
+        return Nullable(self.values[which], self.is_valid[which])
+
+
+Column = Array | Texts | Nullable
+"""A plain array is written as int64."""
+
+
+def column_of(values: Sequence[Any], kind: str) -> Column:
+    """The column for the values of an attribute of this type."""
+    if kind == "text":
+        return Texts.of(values)
+    dtype = {"integer": np.int64, "number": np.float64, "boolean": np.bool_}[kind]
+    filled = np.array([0 if value is None else value for value in values], dtype)
+    return Nullable(filled, np.array([value is not None for value in values], bool))
+
+
+def write_table(url: str, columns: Mapping[str, Column], *, rising: Collection[str] = ()) -> Checksum:
+    """The columns that are mostly `rising` are stored as differences, and can be searched."""
     import pyarrow
     import pyarrow.parquet
 
@@ -93,7 +120,7 @@ def write_table(url: str, columns: Mapping[str, Array | Texts], *, rising: Colle
     return Checksum(len(data), xxhash.xxh3_64_hexdigest(data), (footer, xxhash.xxh3_64_hexdigest(tail)))
 
 
-def _group_edges(columns: Sequence[Array | Texts]) -> list[int]:
+def _group_edges(columns: Sequence[Column]) -> list[int]:
     """Each row group's first row, and then the end."""
     rows = len(columns[0])
     characters = np.zeros(rows, np.int64)
@@ -109,13 +136,17 @@ def _footer_bytes(file: bytes | memoryview) -> int:
     return int.from_bytes(file[-_END_BYTES:-4], "little") + _END_BYTES
 
 
-def _to_arrow(column: Array | Texts) -> "pyarrow.Array":
+def _to_arrow(column: Column) -> "pyarrow.Array":
     import pyarrow
 
     def from_buffers(kind: "pyarrow.DataType", length: int, *buffers: Array | bytes | None) -> "pyarrow.Array":
         wrapped = [None if buffer is None else pyarrow.py_buffer(buffer) for buffer in buffers]
         return pyarrow.Array.from_buffers(kind, length, wrapped)
 
+    if isinstance(column, Nullable):
+        data = np.packbits(column.values, bitorder="little") if column.values.dtype == bool else column.values
+        is_valid = np.packbits(column.is_valid, bitorder="little")
+        return from_buffers(pyarrow.from_numpy_dtype(column.values.dtype), len(column), is_valid, data)
     if not isinstance(column, Texts):
         return from_buffers(pyarrow.int64(), len(column), None, np.ascontiguousarray(column, np.int64))
     is_text = column.codes >= 0

@@ -14,7 +14,8 @@ from wdsbuild.containers.layout import RAW
 from wdsbuild.curation.signatures import BINS
 from wdsbuild.dataset.output import Destination
 from wdsbuild.dataset.provenance.index import DOCUMENTS, HASHES, PIECES, SIGNATURES, Checksum, Volume
-from wdsbuild.dataset.provenance.tables import Texts, write_table
+from wdsbuild.dataset.provenance.tables import Column, Texts, column_of, write_table
+from wdsbuild.inputs.batch import SCALARS, merge_attributes
 from wdsbuild.packing import mixing
 from wdsbuild.packing.pieces import Pieces
 from wdsbuild.pipeline.plan import SplitPlan
@@ -102,6 +103,8 @@ class WriteVolume:
     counts_tokens: bool
     """False for raw records, which the ledger gives no tokens."""
     has_signatures: bool
+    attributes: Mapping[str, str]
+    """The types of those that documents/ shows. They are the same in all volumes."""
 
     def __call__(self) -> VolumeReceipt:
         began = time.perf_counter()
@@ -163,7 +166,7 @@ class WriteVolume:
             column[rows] = of_documents
             return column
 
-        columns: dict[str, Array | Texts] = {
+        columns: dict[str, Column] = {
             "source": Texts(np.zeros(records.total, np.int64), [self.source_name]),
             "file": Texts(np.repeat(np.arange(len(records.files)), records.counts), records.files),
             "record": record_numbers,
@@ -174,6 +177,10 @@ class WriteVolume:
             "fate": fates,
             "detail": Texts.sparse(records.total, details),
         }
+        for name, kind in self.attributes.items():
+            values = np.full(records.total, None)
+            values[rows] = self.store.scalars(name)
+            columns[name] = column_of(values.tolist(), kind)
         return write_table(self._url(DOCUMENTS), columns, rising=["record"])
 
     def _write_pieces(self, tables: list[list[Array]]) -> Checksum:
@@ -253,6 +260,8 @@ def volume_tasks(
     destination: Destination,
 ) -> Iterator[WriteVolume]:
     """`source_names` and `has_signatures` go by source."""
+    attributes = merge_attributes([store.attributes for store in selection.stores])
+    shown = {name: kind for name, kind in attributes.items() if kind in SCALARS}
     for number, own in enumerate(ranges):
         shares = list(_shares(plans, own))
         yield WriteVolume(
@@ -267,6 +276,7 @@ def volume_tasks(
             shares=shares,
             counts_tokens=all(plans[share.split_number].layout.format != RAW for share in shares),
             has_signatures=has_signatures[own.source],
+            attributes=shown,
         )
 
 

@@ -1,4 +1,4 @@
-"""The one pass over the documents' words, which looks for a benchmark and makes signatures."""
+"""--decontaminate and MinHash. They are one step, so that the words of each text are found and hashed once."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,29 +7,32 @@ from itertools import islice
 from wdsbuild.curation.benchmark import Benchmark
 from wdsbuild.curation.signatures import NGRAM, SIGNATURE, Signer
 from wdsbuild.curation.words import Words, unescaped
-from wdsbuild.documents import CONTAMINATED, Parsed, own_text_of, text_of
+from wdsbuild.documents import CONTAMINATED, own_text_of, text_of
 from wdsbuild.fingerprints import digest
+from wdsbuild.inputs.batch import Batch, Step
 from wdsbuild.long_text import Text
 
 _EXCERPTS_AT_A_TIME = 64
 
 
 @dataclass(frozen=True)
-class WordScreen:
+class NgramStep(Step):
+    """Drops the documents that quote `benchmark`, and with `minhash` adds each one's signature."""
+
     benchmark: Benchmark | None
-    signs: bool
+    minhash: bool
 
     @property
-    def columns(self) -> dict[str, str]:
-        return {SIGNATURE: "<u2"} if self.signs else {}
+    def attributes(self) -> dict[str, str]:
+        return {SIGNATURE: "<u2"} if self.minhash else {}
 
     @property
     def fingerprint(self) -> str:
-        return digest(self.benchmark and self.benchmark.fingerprint, self.signs)
+        return digest(self.benchmark and self.benchmark.fingerprint, self.minhash)
 
-    def __call__(self, parsed: Parsed, /) -> Parsed:
-        texts = list(map(text_of, parsed.contents))
-        own_texts = list(map(own_text_of, parsed.contents)) if self.signs else []
+    def __call__(self, batch: Batch, /) -> Batch:
+        texts = list(map(text_of, batch.contents))
+        own_texts = list(map(own_text_of, batch.contents)) if self.minhash else []
         signer = Signer(len(own_texts))
         is_one_pass = self.benchmark is not None and own_texts == texts
         if not is_one_pass:
@@ -44,9 +47,9 @@ class WordScreen:
                     matches.setdefault(first + text, item)
             for text, item in _escaped_matches(benchmark, texts):
                 matches.setdefault(text, item)
-        if self.signs:
-            parsed.columns[SIGNATURE] = signer.signatures
-        return parsed.skipping(list(matches), CONTAMINATED, list(matches.values()))
+        if self.minhash:
+            batch = batch.with_attribute(SIGNATURE, signer.signatures)
+        return batch.drop(list(matches), CONTAMINATED, list(matches.values()))
 
 
 def _escaped_matches(benchmark: Benchmark, texts: Sequence[Text]) -> Iterator[tuple[int, str]]:
