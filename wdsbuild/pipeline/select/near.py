@@ -62,14 +62,14 @@ class Slice:
         counts = np.minimum(self.stop, edges[1:]) - edges[:-1] - starts
 
         def read(section: int) -> Array:
-            opened = self.span.store.open(section)
-            return opened.tokens([SIGNATURE], starts[[section]] * BINS, counts[[section]] * BINS).columns[SIGNATURE]
+            start = int(starts[section])
+            return self.span.store.open(section).rows(SIGNATURE, start, start + int(counts[section]))
 
         sections = np.flatnonzero(counts > 0).tolist()
         if not sections:
             return np.zeros((0, BINS), np.uint16)
         if len(sections) == 1 or self.stop - self.start < self.span.documents:
-            return join(list(map(read, sections))).reshape(-1, BINS)
+            return join(list(map(read, sections)))
         return self.span.columns(SIGNATURE)[0].reshape(-1, BINS)
 
 
