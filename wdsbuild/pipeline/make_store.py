@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any, Unpack
 
+import msgspec
 import xxhash
 
 from wdsbuild import storage
@@ -106,4 +107,5 @@ def _manifest(job: Job, tokenized: Tokenized, copies: Mapping[str, bytes]) -> St
         sections=SectionTotals(len(store), store.total("size"), xxhash.xxh3_64_hexdigest(encode_table(store.sections))),
         fingerprints=source.fingerprints,
         benchmark=benchmarks_of([source])[0] if source.benchmark else None,
+        attributes=store.attributes or msgspec.UNSET,
     )

@@ -91,7 +91,7 @@ def _load_source(source: Source, tokenizer: Tokenizer | None, curator: Curator) 
         agreement.check_encoder(source.stores[0], recipe, tokenizer, encoder)
     source.encoder = RawEncoder(encoder) if source.is_raw else encoder
     picker = source.encoder.picker(reading.text_key)
-    parser = curator.parser(reading, picker, signs=recipe.near_dedup)
+    parser = curator.parser(reading, picker, minhash=recipe.near_dedup)
     source.parser = parser if source.files else Parser(picker, source.stores[0].reading)
     source.fingerprints = curator.fingerprints(reading)
     benchmark = curator.benchmark(reading)
@@ -128,10 +128,10 @@ def _first_texts(source: Source, most: int) -> list[str]:
     contents: list[Content] = []
     has_ids = False
     tally = Tally()
-    for parsed in Reader.over(source.files, replace(source.parser, screen=None)).peek():
-        contents += parsed.contents
-        has_ids = has_ids or any(parsed.ids)
-        tally.add(parsed.tally())
+    for batch in Reader.over(source.files, replace(source.parser, steps=source.parser.record_steps)).peek():
+        contents += batch.contents
+        has_ids = has_ids or any(batch.ids)
+        tally.add(batch.tally())
         if len(contents) >= most:
             break
     if lacking := lacking_fields(source.parser.needed_fields, tally):

@@ -13,7 +13,7 @@ from wdsbuild.execution.feeds import Feed
 from wdsbuild.execution.processes import Processes
 from wdsbuild.execution.runner import Runner
 from wdsbuild.execution.work import Work
-from wdsbuild.inputs.batch import Batch
+from wdsbuild.inputs.batch import SCALARS, Batch
 from wdsbuild.inputs.read import Parser
 from wdsbuild.long_text import LONG_BYTES
 from wdsbuild.pipeline.collect import Made, Tokenized, collect
@@ -35,6 +35,11 @@ class Tokenizing:
     encoder: Encoder
     split_seed: int
     flush_every: int
+
+    @property
+    def scalars(self) -> dict[str, str]:
+        """The types of the attributes that documents/ shows."""
+        return {name: kind for name, kind in self.parser.attributes.items() if kind in SCALARS}
 
     def parcels(self, group: FileGroup) -> Iterator[Parcel]:
         return parcels_of(group, Reader.over(group.files, self.parser, group.limits))
@@ -90,7 +95,7 @@ def tokenize(
             f"Reused the work of an earlier run on {reused_records:,} records. To start clean, pass --fresh."
         )
     return {
-        (source, run): Tokenized(replace(one.store, attributes=sources[source].parser.attributes), one.counts)
+        (source, run): Tokenized(replace(one.store, attributes=sources[source].scalars), one.counts)
         for (source, run), one in zip(runs, tokenized)
     }
 

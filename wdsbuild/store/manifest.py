@@ -43,6 +43,8 @@ class StoreManifest(msgspec.Struct):
     fingerprints: dict[str, str] = {}
     """Of the function of --transform and the benchmark of --decontaminate, by option."""
     benchmark: BenchmarkCounts | None = None
+    attributes: dict[str, str] | msgspec.UnsetType = msgspec.UNSET
+    """The type of each attribute that documents/ shows, if there are any."""
 
 
 def encode(manifest: StoreManifest) -> bytes:

@@ -36,7 +36,8 @@ class OpenStore:
         if not all(SECTION_NAME.fullmatch(section.decode(errors="replace")) for section in sections["name"]):
             raise damaged(table, "it names a file that is no section")
         folder = Folder(storage.join(url, SECTION_FOLDER), REMEDY)
-        return cls(name, url, manifest, TokenStore(manifest.columns, (folder,), sections))
+        tokens = TokenStore(manifest.columns, (folder,), sections, attributes=manifest.attributes or {})
+        return cls(name, url, manifest, tokens)
 
     @property
     def reading(self) -> Reading:

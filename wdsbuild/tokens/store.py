@@ -53,7 +53,7 @@ class TokenStore:
     cuts: Array | None = None
     """Under --limit, a CUT for each. `sections` counts what those leave."""
     attributes: dict[str, str] = field(default_factory=dict)
-    """The type of each attribute that any of its sections has."""
+    """The type of each attribute that any of its sections has, vectors aside."""
 
     @classmethod
     def concat(cls, stores: Sequence["TokenStore"]) -> "TokenStore":

@@ -86,7 +86,7 @@ def column_of(values: Sequence[Any], kind: str) -> Column:
     if kind == "text":
         return Texts.of(values)
     dtype = {"integer": np.int64, "number": np.float64, "boolean": np.bool_}[kind]
-    filled = np.array([0 if value is None else value for value in values], dtype)
+    filled: Array = np.array([0 if value is None else value for value in values], dtype)
     return Nullable(filled, np.array([value is not None for value in values], bool))
 
 

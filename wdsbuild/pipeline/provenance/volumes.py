@@ -15,7 +15,7 @@ from wdsbuild.curation.signatures import BINS
 from wdsbuild.dataset.output import Destination
 from wdsbuild.dataset.provenance.index import DOCUMENTS, HASHES, PIECES, SIGNATURES, Checksum, Volume
 from wdsbuild.dataset.provenance.tables import Column, Texts, column_of, write_table
-from wdsbuild.inputs.batch import SCALARS, merge_attributes
+from wdsbuild.inputs.batch import merge_attributes
 from wdsbuild.packing import mixing
 from wdsbuild.packing.pieces import Pieces
 from wdsbuild.pipeline.plan import SplitPlan
@@ -261,7 +261,6 @@ def volume_tasks(
 ) -> Iterator[WriteVolume]:
     """`source_names` and `has_signatures` go by source."""
     attributes = merge_attributes([store.attributes for store in selection.stores])
-    shown = {name: kind for name, kind in attributes.items() if kind in SCALARS}
     for number, own in enumerate(ranges):
         shares = list(_shares(plans, own))
         yield WriteVolume(
@@ -276,7 +275,7 @@ def volume_tasks(
             shares=shares,
             counts_tokens=all(plans[share.split_number].layout.format != RAW for share in shares),
             has_signatures=has_signatures[own.source],
-            attributes=shown,
+            attributes=attributes,
         )
 
 
