@@ -45,7 +45,8 @@ class LimitedSection(Section):
 
     def rows(self, name: str, start: int, stop: int) -> Array:
         kept = self._kept[start:stop]
-        return super().rows(name, int(kept[0]), int(kept[-1]) + 1).take(kept - kept[0], axis=0)
+        rows: Array = super().rows(name, int(kept[0]), int(kept[-1]) + 1)[kept - kept[0]]
+        return rows
 
     def tokens(self, names: Sequence[str], starts: Array, lengths: Array) -> Rows:
         """Each range is read as a piece for each run of kept documents that it reaches."""
