@@ -8,7 +8,7 @@ import pytest
 
 from tests.corpora import build, digests
 from tests.inputs.files import gz, jsonl, parquet, tar
-from wdsbuild.inputs.formats import long_records
+from wdsbuild.inputs.formats import json_records
 
 SENTENCE = 'A "quoted" \\ word,\n東京 é 🙂🙂🙂. '
 FILES = {
@@ -22,9 +22,9 @@ FILES = {
 
 @pytest.fixture
 def short_is_long(monkeypatch):
-    for module in ("long_records", "records", "marks"):
+    for module in ("json_records", "arrow", "records", "marks"):
         monkeypatch.setattr(f"wdsbuild.inputs.formats.{module}.LONG_BYTES", 100)
-    monkeypatch.setattr(long_records, "PORTION_BYTES", 13)
+    monkeypatch.setattr(json_records, "PORTION_BYTES", 13)
     monkeypatch.setattr("wdsbuild.long_text.PORTION_BYTES", 13)
 
 

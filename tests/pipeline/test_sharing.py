@@ -18,6 +18,7 @@ from wdsbuild.errors import Error, InputError
 from wdsbuild.inputs import parts
 from wdsbuild.inputs.chunks import Meter
 from wdsbuild.inputs.find.given import find_files
+from wdsbuild.inputs.formats import jsontext
 from wdsbuild.inspection import verify
 from wdsbuild.options.fields import Reading
 from wdsbuild.packing.packers import no_wrap
@@ -62,7 +63,7 @@ def test_each_line_is_in_one_range(tmp_path_factory, lines, part_bytes, is_ended
     path.write_bytes(data)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(parts, "PART_BYTES", part_bytes)
-        patch.setattr(parts, "CHUNK_BYTES", 5)
+        patch.setattr(jsontext, "CHUNK_BYTES", 5)
         fragments = [lines for part in parts_in(path) for lines in part.contents(None, Meter(), False)]
     found = []
     for fragment in fragments:
@@ -94,7 +95,7 @@ def test_a_bad_line_in_a_part_is_named(tmp_path, small_parts, monkeypatch):
     path.write_bytes(path.read_bytes() + b"{oops\n")
     with pytest.raises(InputError, match=r"a\.jsonl, line 601: not valid JSON"):
         build(path, tmp_path / "out")
-    monkeypatch.setattr(parts, "MOST_COUNTED_BYTES", 0)
+    monkeypatch.setattr(jsontext, "MOST_COUNTED_BYTES", 0)
     with pytest.raises(InputError, match=r"line \d+ of those that start at byte [\d,]+ or later"):
         build(path, tmp_path / "out")
 

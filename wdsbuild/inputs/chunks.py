@@ -1,13 +1,12 @@
 """What reading hands to parsing: whole records, still undecoded, that know where they came from."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import ClassVar
 
 from wdsbuild.errors import BadData
-
-if TYPE_CHECKING:
-    import pyarrow as pa
+from wdsbuild.long_text import Text
 
 CHUNK_BYTES = 1 << 20
 MAX_RECORD_BYTES = 512 << 20
@@ -16,108 +15,34 @@ RECORD_OVERHEAD = 32
 
 
 @dataclass(slots=True)
-class Lines:
-    """JSON text, a record a line."""
+class Fragment(ABC):
+    """Whole records of one file, still undecoded. Each format has a subclass, which can be pickled and decodes them."""
 
     name: str
-    data: bytearray
-    count: int
-    first: int
-    """The number of the first line."""
-    folded_line: int | None = None
-    """Set if the lines were made of an array or of indented objects: the file's line at which `data` starts.
-
-    The file's own line ends are then carriage returns.
-    """
-    describe_line: Callable[[int], str] | None = None
-    """Set for a part of a file, whose lines are counted from its own start. It says where such a line is."""
-
-    @property
-    def size(self) -> int:
-        return len(self.data)
-
-    def place(self, offset: int) -> str:
-        number = self.first + self.data.count(b"\n", 0, offset)
-        if self.describe_line:
-            return f"{self.name}, {self.describe_line(number)}"
-        if self.folded_line is None:
-            return f"{self.name}, line {number}"
-        line = self.folded_line + self.data.count(b"\r", 0, offset)
-        return f"{self.name}, line {line}, record {number}"
-
-
-@dataclass(slots=True)
-class WholeText:
-    """One document, in UTF-8."""
-
-    name: str
-    data: bytes | bytearray
-    number: int | None = None
-    """Which document of its file it is, from 1, if that has several."""
-
-    @property
-    def size(self) -> int:
-        return len(self.data) + RECORD_OVERHEAD
-
-    def place(self, offset: int) -> str:
-        line = 1 + self.data.count(b"\n", 0, offset)
-        document = f", document {self.number}" if self.number else ""
-        return f"{self.name}{document}, line {line}"
-
-
-@dataclass(slots=True)
-class Passages:
-    """Documents that were cut from a text file, in UTF-8, each with its first line."""
-
-    name: str
-    passages: list[tuple[int, bytes]]
+    """The file, or the member of an archive."""
     size: int
+    """Roughly its bytes. Above 0."""
 
-    def place(self, line: int) -> str:
-        return f"{self.name}, line {line}"
+    has_fields: ClassVar[bool] = True
+    """False if each record is a bare text."""
 
+    @abstractmethod
+    def records(self, text_key: str | None) -> Iterator[tuple[int, object]]:
+        """Each record, with a position for `place`. A record may be wrapped in Unclean. A bad one is a BadData.
 
-@dataclass(slots=True)
-class CsvRows:
-    """Rows of a CSV file, each with its line. Bytes that are not UTF-8 are surrogate escapes."""
+        Given `text_key`, a record may be reduced to the string at that path.
+        """
 
-    name: str
-    columns: list[str]
-    rows: list[tuple[int, list[str] | BadData]]
-    size: int
-    text_columns: list[str]
-    """Those that are encoded, in which NaN stands for no value."""
+    @abstractmethod
+    def place(self, position: int, /) -> str:
+        """Where a record is, for messages, such as "a.csv, line 7"."""
 
-    def place(self, line: int) -> str:
-        return f"{self.name}, line {line}"
+    def texts(self, text_key: str) -> Sequence[Text | None] | None:
+        """The fast path: every record's text in one call. It may raise UnicodeError.
 
-
-@dataclass(slots=True)
-class ArrowRows:
-    """An Arrow record batch."""
-
-    name: str
-    record_batch: "pa.RecordBatch"
-    first: int
-    size: int
-    within: str = ""
-    """What `first` counts from, if that is not the start."""
-
-    def place(self, index: int) -> str:
-        return f"{self.name}, row {self.first + index}{self.within}"
-
-
-@dataclass(slots=True)
-class Items:
-    """What a Python iterable gave: strings as they are, and anything else pickled."""
-
-    name: str
-    items: list[str | bytes | BadData]
-    first: int
-    size: int
-
-    def place(self, index: int) -> str:
-        return f"{self.name}, item {self.first + index}"
+        None unless each record has a string or null exactly at `text_key`.
+        """
+        return None
 
 
 @dataclass(slots=True)
@@ -144,8 +69,6 @@ class Notice:
     size: int = 1
 
 
-Fragment = Lines | WholeText | Passages | CsvRows | ArrowRows | Items
-"""Undecoded records of one file. Each kind has a `size` in bytes, and a `place` that words a position for messages."""
 ChunkItem = Fragment | Problem | PassedOver | Notice
 
 

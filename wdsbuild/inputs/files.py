@@ -12,7 +12,8 @@ import xxhash
 
 from wdsbuild import storage
 from wdsbuild.errors import BadData, InputError, first_line
-from wdsbuild.inputs.chunks import CHUNK_BYTES, MAX_RECORD_BYTES, RECORD_OVERHEAD, Fragment, Items, Meter, too_large
+from wdsbuild.inputs.chunks import CHUNK_BYTES, MAX_RECORD_BYTES, RECORD_OVERHEAD, Fragment, Meter, too_large
+from wdsbuild.inputs.formats.records import Unclean
 from wdsbuild.inputs.picking import Picker, wanted
 from wdsbuild.storage.base import Entry
 
@@ -127,6 +128,26 @@ class StoredFile(InputFile):
         return storage.open_seekable(self.entry)
 
 
+@dataclass(slots=True)
+class Items(Fragment):
+    """What a Python iterable gave: strings as they are, and anything else pickled."""
+
+    items: list[str | bytes | BadData]
+    first: int
+
+    def place(self, index: int) -> str:
+        return f"{self.name}, item {self.first + index}"
+
+    def records(self, text_key: str | None) -> Iterator[tuple[int, object]]:
+        return enumerate(map(_item_record, self.items))
+
+
+def _item_record(item: str | bytes | BadData) -> object:
+    if isinstance(item, BadData):
+        return item
+    return Unclean(item if isinstance(item, str) else pickle.loads(item))
+
+
 class InMemory(InputFile):
     """Strings or records from Python. The stamp of a list is a hash of its content."""
 
@@ -148,12 +169,12 @@ class InMemory(InputFile):
             size += weight
             meter.position = self.size * number // self._length if self.size else meter.position + weight
             if size >= CHUNK_BYTES:
-                yield Items(self.name, items, first, size)
+                yield Items(self.name, size, items, first)
                 items = []
                 size = 0
                 first = number + 1
         if items:
-            yield Items(self.name, items, first, size)
+            yield Items(self.name, size, items, first)
 
 
 def _freeze(item: object, picker: Picker) -> str | bytes | BadData:

@@ -1,59 +1,48 @@
-"""What a file is, going by its name and by its first bytes."""
+"""The table of file types, and what a file is, going by its name and by its first bytes."""
 
 import re
 from dataclasses import dataclass
 
-HEAD_BYTES = 512
-"""How many of a file's first bytes are needed to tell what it is."""
+from wdsbuild.inputs.formats import arrow, delimited, jsontext, plaintext
+from wdsbuild.inputs.formats.base import Format
+from wdsbuild.inputs.unwrap import streams
+from wdsbuild.inputs.unwrap.streams import FileType, match_magic
 
-JSON = "JSON"
-JSONL = "JSON Lines"
-CSV = "CSV"
-TSV = "TSV"
-TEXT = "text"
-DAT = "dat"
-TAR = "tar"
-ZIP = "zip"
-PARQUET = "Parquet"
-ARROW = "Arrow"
-ARROW_STREAM = "Arrow stream"
-COMPRESSIONS = ("zstd", "gzip", "xz", "bzip2")
+COMPRESSIONS = streams.COMPRESSIONS
+JSON = jsontext.JSON
+JSONL = jsontext.JSONL
+TEXT = plaintext.TEXT
+DAT = plaintext.DAT
+TAR = FileType(
+    name="tar",
+    suffixes=("tar", "tgz", "txz", "tbz", "tbz2", "tzst"),
+    magic=re.compile(rb".{257}ustar(?:\x00|  \x00)", re.DOTALL),
+)
+ZIP = FileType(name="zip", suffixes=("zip",), magic=re.compile(rb"PK\x03\x04|PK\x05\x06"))
+
+FILE_TYPES: list[FileType] = [
+    JSONL,
+    JSON,
+    delimited.CSV,
+    delimited.TSV,
+    TEXT,
+    DAT,
+    arrow.PARQUET,
+    arrow.ARROW,
+    arrow.ARROW_STREAM,
+    TAR,
+    ZIP,
+]
+"""Every format and archive that can be read. Where two match a file, the first wins."""
+
 UNCOMMITTED = "current_chunk_incomplete"
 """The file in which lm_dataformat keeps documents until they are committed."""
-SUFFIX_ADVICE = ".jsonl, .json, .csv, .tsv, .txt, .parquet, .arrow, .tar or .zip"
 
 _MOST_BAD_CHARACTERS = 100
 """The head of a text in another encoding is taken to have no more invalid UTF-8 than this."""
-_COMPRESSED = {"zst", "zstd", "gz", "gzip", "xz", "bz2", "bzip2"}
-_TARS = {"tgz", "txz", "tbz", "tbz2", "tzst"}
-_SUFFIXES = {
-    suffix: kind
-    for kind, suffixes in {
-        JSONL: "jsonl ndjson jsonlines ldjson jl",
-        JSON: "json",
-        CSV: "csv",
-        TSV: "tsv tab",
-        TEXT: "txt text md markdown rst",
-        DAT: "dat",
-        TAR: "tar",
-        ZIP: "zip",
-        PARQUET: "parquet parq pq",
-        ARROW: "arrow arrows feather ipc",
-    }.items()
-    for suffix in suffixes.split()
-}
-_MAGIC = {
-    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
-    "gzip": rb"\x1f\x8b",
-    "xz": rb"\xfd7zXZ\x00",
-    "bzip2": rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)",
-    ZIP: rb"PK\x03\x04|PK\x05\x06",
-    PARQUET: rb"PAR1\x15",
-    ARROW: rb"ARROW1\x00\x00",
-    ARROW_STREAM: rb"\xff\xff\xff\xff...\x00",
-    TAR: rb".{257}ustar(?:\x00|  \x00)",
-}
-_ANY_MAGIC = re.compile(b"|".join(b"(%s)" % magic for magic in _MAGIC.values()), re.DOTALL)
+_COMPRESSED = {suffix for compression in COMPRESSIONS for suffix in compression.suffixes}
+_TARS = set(TAR.suffixes) - {"tar"}
+"""These stand for a tar and a compression at once."""
 _FOREIGN = {
     b"\x04\x22\x4d\x18": "LZ4 data",
     b"7z\xbc\xaf": "a 7-Zip archive",
@@ -108,9 +97,9 @@ _SOURCE_NAME = re.compile(
 class Named:
     """What a file's name says about its content."""
 
-    kind: str | None
+    kind: FileType | None
     compressed: bool
-    holds: str | None
+    holds: FileType | None
     """What an archive's members are, as in `corpus.jsonl.zst.tar`."""
     bare: bool
     """It has no suffix, or only a number, as in `part-00000`."""
@@ -120,12 +109,25 @@ def named(path: str) -> Named:
     suffixes = path.rpartition("/")[2].lower().split(".")[1:]
     compressed = bool(suffixes) and suffixes[-1] in _COMPRESSED | _TARS
     inner = [suffix for suffix in suffixes if suffix not in _COMPRESSED and not suffix.isdecimal()]
-    kinds = [TAR if suffix in _TARS else _SUFFIXES.get(suffix) for suffix in inner]
+    kinds = [_with_suffix(suffix) for suffix in inner]
     kind = kinds[-1] if kinds else None
     if kind == DAT and not compressed:  # Too many programs write a .dat of their own.
         kind = None
     holds = kinds[-2] if kind in (TAR, ZIP) and len(kinds) > 1 else None
     return Named(kind, compressed, holds, not inner)
+
+
+def _with_suffix(suffix: str) -> FileType | None:
+    for file_type in FILE_TYPES:
+        if suffix in file_type.suffixes:
+            return file_type
+    return None
+
+
+def suffix_advice() -> str:
+    """The usual suffix of each file type, as a list for messages."""
+    *others, last = (f".{kind.suffixes[0]}" for kind in FILE_TYPES if kind.suffixes and kind != DAT)
+    return f"{', '.join(others)} or {last}"
 
 
 def without_compression(path: str) -> str:
@@ -146,13 +148,12 @@ def is_source(path: str) -> bool:
 
 
 def is_suffix(word: str) -> bool:
-    return word in _SUFFIXES or word in _COMPRESSED or word in _TARS
+    return word in _COMPRESSED or _with_suffix(word) is not None
 
 
-def format_of(head: bytes) -> str | None:
-    """The compression, archive or table format that `head` starts, if any."""
-    match = _ANY_MAGIC.match(head)
-    return list(_MAGIC)[match.lastindex - 1] if match and match.lastindex else None
+def format_of(head: bytes) -> FileType | None:
+    """The compression, archive or format whose magic bytes start `head`, if any."""
+    return match_magic(head, COMPRESSIONS) or match_magic(head, FILE_TYPES)
 
 
 def looks_like_json(head: bytes) -> bool:
@@ -188,12 +189,13 @@ def false_text(head: bytes) -> str | None:
     return None
 
 
-def impostor(head: bytes, kind: str | None, name: str = "") -> str | None:
+def impostor(head: bytes, kind: FileType | None, name: str = "") -> str | None:
     """Why a file that starts with `head` is not the data that its name promises."""
     if why := false_text(head):
         return why
     is_named_so = kind is None and _MARKUP_NAME.search(name) and head.lstrip(b"\xef\xbb\xbf \r\n").startswith(b"<")
-    if is_named_so or (kind != TEXT and _MARKUP.match(head)):
+    allows_markup = isinstance(kind, Format) and kind.allows_markup
+    if is_named_so or (not allows_markup and _MARKUP.match(head)):
         if _ERROR_PAGE.search(head) and not is_named_so:
             return "this is HTML or XML, perhaps a failed download's error page. Check the address, and get it again"
         return (

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from wdsbuild.inputs import kinds
 from wdsbuild.inputs.files import InputFile
+from wdsbuild.inputs.unwrap.streams import FileType
 from wdsbuild.options.fields import TRAIN, VALIDATION
 
 TEST = "test"
@@ -87,7 +88,7 @@ class SplitCensus:
         self._counts: Counter[str | None] = Counter()
         self._documents = 0
         self._rests: dict[str | None, set[str]] = defaultdict(set)
-        self._names: dict[str, set[tuple[SplitName, bool, str | None]]] = defaultdict(set)
+        self._names: dict[str, set[tuple[SplitName, bool, FileType | None]]] = defaultdict(set)
 
     def add(self, path: str, is_document: bool) -> SplitName | None:
         name = split_name(path, is_document)

@@ -24,6 +24,7 @@ from wdsbuild.inputs.find.ours import (
     store_at,
     store_folders,
 )
+from wdsbuild.inputs.unwrap.streams import HEAD_BYTES
 from wdsbuild.storage.base import Entry
 
 MAX_EXPANSION = 1_000_000
@@ -86,7 +87,7 @@ def expand(path: str, exclude: Sequence[str], tree: Tree) -> list[Found]:
     if all(isinstance(item, str) for item in found) and not kinds.is_companion_folder(storage.basename(url)):
         refuse_part(_shown(path), url)
         others = f" (passed over: {listing(kinds.explained(str(name)) for name in found)})" if found else ""
-        raise InputError(f"{path} holds no data files{others}. Their names must end with {kinds.SUFFIX_ADVICE}.")
+        raise InputError(f"{path} holds no data files{others}. Their names must end with {kinds.suffix_advice()}.")
     return found
 
 
@@ -254,7 +255,7 @@ def _choose(name: str, path: str, entry: Entry, any_suffix: bool = False) -> Fou
         return _file(name, entry, _UNCOMMITTED) if entry.size else _shown(name)
     if named.kind or named.compressed or any_suffix or kinds.is_web_archive(path):
         return _file(name, entry)
-    head = storage.read(entry.url, 0, min(entry.size, kinds.HEAD_BYTES)) if named.bare and entry.size else b""
+    head = storage.read(entry.url, 0, min(entry.size, HEAD_BYTES)) if named.bare and entry.size else b""
     return _file(name, entry) if kinds.format_of(head) or kinds.looks_like_json(head) else _shown(name)
 
 

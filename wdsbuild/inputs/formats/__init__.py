@@ -1,16 +1,19 @@
 """Each format's way to cut a file between records, and to decode them.
 
-    bytes ─▶ jsontext | delimited | plaintext | columnar ─▶ marks ─▶ fragments ─▶ records
+    OpenFile ─▶ Format.cut ─▶ marks ─▶ Fragment ─▶ Fragment.records
 
-whole_tables.py  refuses a JSON object that is a table stored by columns
-jsontext.py      cuts JSON Lines, JSON arrays and indented objects
-delimited.py     cuts CSV and TSV
-plaintext.py     cuts text files at a separator
-separators.py    notices a text file that seems to need a separator
-columnar.py      reads Parquet and Arrow
-arrow_slices.py  cuts large Arrow record batches into small ones
+To add a format, write a file with a Format and its Fragment, and list the Format in `kinds.FILE_TYPES`.
+
+base.py          Format, and the OpenFile that it is given
+records.py       what the formats share in decoding
 marks.py         refuses a file in which no record has the field that is wanted
-records.py       decodes fragments into records
+jsontext.py      cuts JSON Lines, JSON arrays and indented objects
+json_records.py  decodes them
+delimited.py     CSV and TSV
+plaintext.py     text files, whole or cut at a separator
+separators.py    notices a text file that seems to need a separator
+arrow.py         Parquet and Arrow
+columnar.py      reads them with pyarrow
+arrow_slices.py  cuts large Arrow record batches into small ones
 arrow_values.py  decodes Arrow's JSON and map values
-long_records.py  decodes a very long text without making it one `str`
 """

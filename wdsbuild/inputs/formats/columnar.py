@@ -8,7 +8,8 @@ from typing import IO
 import pyarrow as pa
 
 from wdsbuild.errors import BadData
-from wdsbuild.inputs.chunks import CHUNK_BYTES, MAX_RECORD_BYTES, ArrowRows, Meter, reached, too_large
+from wdsbuild.inputs.chunks import CHUNK_BYTES, MAX_RECORD_BYTES, Meter, reached, too_large
+from wdsbuild.inputs.formats.arrow import ArrowRows
 from wdsbuild.inputs.formats.arrow_slices import Slicer, has_dictionary
 from wdsbuild.inputs.picking import Picker, matching, no_text, wanted
 from wdsbuild.inputs.unwrap.streams import ByteReader, cut_short, damaged
@@ -51,7 +52,7 @@ def numbered(name: str, record_batches: Iterable[pa.RecordBatch], row: int = 1) 
     """Number the rows of record batches that a Slicer has cut, from `row` on."""
     try:
         for record_batch in record_batches:
-            yield ArrowRows(name, record_batch, row, record_batch.nbytes + record_batch.num_rows)
+            yield ArrowRows(name, record_batch.nbytes + record_batch.num_rows, record_batch, row)
             row += record_batch.num_rows
     except BadData as fault:
         raise (reached(fault, f"row {row}") if row > 1 else fault) from None

@@ -1,4 +1,4 @@
-"""CSV and TSV: finding the header, the separator and the quoting, and cutting between rows."""
+"""CSV and TSV: finding the header, the separator and the quoting, cutting between rows, and decoding them."""
 
 import csv
 import io
@@ -6,12 +6,15 @@ import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
 from wdsbuild.errors import BadData
-from wdsbuild.inputs.chunks import CHUNK_BYTES, RECORD_OVERHEAD, CsvRows, reached
-from wdsbuild.inputs.picking import Picker, matching, no_text, text_key_of, wanted, without_fields
+from wdsbuild.inputs.chunks import CHUNK_BYTES, RECORD_OVERHEAD, Fragment, reached
+from wdsbuild.inputs.formats.base import Format, OpenFile
+from wdsbuild.inputs.formats.records import Unclean
+from wdsbuild.inputs.picking import Picker, matching, no_text, not_text, text_key_of, wanted, without_fields
 from wdsbuild.inputs.unwrap.streams import ByteReader
 
 if TYPE_CHECKING:
@@ -33,6 +36,44 @@ _PYTHON_OBJECTS = re.compile(r"\[\{'\w+': .*\}\]|\{'\w+': .*\}", re.DOTALL)
 """What pandas and `datasets` write for a nested column. The first row tells."""
 _ESCAPED_CELL = re.compile(r'"(?:[^"\\]|\\.)*+"')
 _QUOTED_CELL = re.compile(r'(?<![^\t\r\n])"(?:[^"]|"")*+(?:"|\Z)')
+
+
+@dataclass(slots=True)
+class CsvRows(Fragment):
+    """Rows of a CSV file, each with its line. Bytes that are not UTF-8 are surrogate escapes."""
+
+    columns: list[str]
+    rows: list[tuple[int, list[str] | BadData]]
+    text_columns: list[str]
+    """Those that are encoded, in which NaN stands for no value."""
+
+    def place(self, line: int) -> str:
+        return f"{self.name}, line {line}"
+
+    def records(self, text_key: str | None) -> Iterator[tuple[int, object]]:
+        return ((line, self._record(row)) for line, row in self.rows)
+
+    def _record(self, row: list[str] | BadData) -> object:
+        if isinstance(row, BadData):
+            return row
+        try:
+            for cell in row:
+                if not cell.isascii():
+                    cell.encode()
+        except UnicodeError:
+            try:
+                cells = [cell.encode(errors="surrogateescape").decode(errors="surrogatepass") for cell in row]
+            except UnicodeError:
+                return not_text()
+            return Unclean(self._fields(cells))
+        return self._fields(row)
+
+    def _fields(self, cells: list[str]) -> dict[str, str | None]:
+        record: dict[str, str | None] = dict(zip(self.columns, cells))
+        for column in self.text_columns:
+            if record[column] in ("nan", "NaN"):
+                record[column] = None
+        return record
 
 
 class _Raw(io.RawIOBase):
@@ -131,9 +172,10 @@ class _Header:
         return [re.sub(r'^ +"(.*)"$', r"\1", cell) for cell in self.cells]
 
 
-def cut_delimited(name: str, stream: ByteReader, tabs: bool, picker: Picker) -> Iterator[CsvRows]:
+def _cut(file: OpenFile, tabs: bool) -> Iterator[CsvRows]:
+    picker = file.picker
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))
-    lines = _Lines(stream)
+    lines = _Lines(file.stream)
     columns: list[str] = []
     text_columns: list[str] = []
     rows: list[tuple[int, list[str] | BadData]] = []
@@ -178,15 +220,15 @@ def cut_delimited(name: str, stream: ByteReader, tabs: bool, picker: Picker) -> 
             lines.row_chars = 0
             lines.row_lines = 0
             if size >= CHUNK_BYTES:
-                yield CsvRows(name, columns, rows, size, text_columns)
+                yield CsvRows(file.name, size, columns, rows, text_columns)
                 rows = []
                 size = 0
     except BadData as fault:
         if rows:
-            yield CsvRows(name, columns, rows, size, text_columns)
+            yield CsvRows(file.name, size, columns, rows, text_columns)
         raise reached(fault, f"line {start}") from None
     if rows:
-        yield CsvRows(name, columns, rows, size, text_columns)
+        yield CsvRows(file.name, size, columns, rows, text_columns)
 
 
 def _misfits(row: Row, width: int) -> bool:
@@ -282,3 +324,7 @@ def _cells_span_lines(head: list[str], quoted: list[Row], bare: list[Row]) -> bo
 def _columns_of_numbers(rows: list[Row]) -> set[int]:
     columns = zip(*(row for row in rows if isinstance(row, list) and row))
     return {index for index, column in enumerate(columns) if all(map(str.isdecimal, column))}
+
+
+CSV = Format(name="CSV", suffixes=("csv",), cut=partial(_cut, tabs=False), is_text=True)
+TSV = Format(name="TSV", suffixes=("tsv", "tab"), cut=partial(_cut, tabs=True), is_text=True)

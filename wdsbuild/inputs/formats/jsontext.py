@@ -1,16 +1,29 @@
-"""Cutting JSON text between records, without decoding it."""
+"""JSON and JSON Lines: cutting the text between records, without decoding it."""
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import islice
 
 import numpy as np
 
+from wdsbuild import storage
 from wdsbuild.errors import BadData
-from wdsbuild.inputs.chunks import CHUNK_BYTES, MAX_RECORD_BYTES, Lines, reached, too_large
-from wdsbuild.inputs.unwrap.streams import ByteReader, cut_short
+from wdsbuild.inputs.chunks import CHUNK_BYTES, MAX_RECORD_BYTES, Fragment, Meter, reached, too_large
+from wdsbuild.inputs.files import InputFile, StoredFile
+from wdsbuild.inputs.formats.base import Format, OpenFile
+from wdsbuild.inputs.formats.json_records import Lines
+from wdsbuild.inputs.formats.records import Unclean, records
+from wdsbuild.inputs.picking import Picker, fold, text_key_of, without_fields
+from wdsbuild.inputs.unwrap.streams import FETCH_AGAIN, ByteReader, cut_short
+from wdsbuild.options.fields import Reading
+from wdsbuild.storage.base import Entry
 
 MAX_DEPTH = 1000
+MOST_COUNTED_BYTES = 1 << 30
+"""To give a bad line's number, the lines before its part are counted. Further on in a file, a byte is named."""
 
 _LF = ord("\n")
 _CR = ord("\r")
@@ -24,17 +37,25 @@ _AS_SQUARE = 0xDF
 """Clears the one bit in which a brace differs from a square bracket."""
 _HEAD_BYTES = 1 << 16
 _FOLD_BYTES = 1 << 18
+_STARTS_WITH_A_COLUMN = re.compile(rb'\s*\{\s*"[^"]*"\s*:\s*(\[|\{\s*"\d+")')
 _FILLED_LINE = re.compile(r"\S[^\n]*")
 
 
-def cut_json(name: str, stream: ByteReader, named_lines: bool) -> Iterator[Lines]:
+def _cut(file: OpenFile, named_lines: bool) -> Iterator[Lines]:
+    """`named_lines` says that the file's name promises a record a line."""
+    if b"\0" in file.stream.peek(16):
+        raise BadData(f"this is binary data, not JSON. {FETCH_AGAIN}")
+    return _without_whole_table(_cut_any_layout(file.name, file.stream, named_lines), file.picker, named_lines)
+
+
+def _cut_any_layout(name: str, stream: ByteReader, named_lines: bool) -> Iterator[Lines]:
     """Cut UTF-8 text that holds a record a line, an array of records, or records one after another."""
     head = stream.peek(_HEAD_BYTES).lstrip()
     if not head or (named_lines and head.startswith(b"[")):
         head = stream.peek(4 * CHUNK_BYTES).lstrip()
     if _is_lines(head.decode(errors="replace")):
-        return cut_lines(name, stream, folded=False)
-    return cut_lines(name, LineFolder(head.startswith(b"[")).fold(stream), folded=True)
+        return _cut_lines(name, stream, folded=False)
+    return _cut_lines(name, LineFolder(head.startswith(b"[")).fold(stream), folded=True)
 
 
 def _is_lines(head: str) -> bool:
@@ -69,7 +90,7 @@ def _count(data: bytearray, byte: int) -> int:
     return sum(int(np.count_nonzero(array[at : at + step] == byte)) for at in range(0, len(array), step))
 
 
-def cut_lines(name: str, portions: Iterable[bytes], folded: bool) -> Iterator[Lines]:
+def _cut_lines(name: str, portions: Iterable[bytes], folded: bool) -> Iterator[Lines]:
     number = 1  # Of the next line in `portions`.
     line = 1  # Of the next line in the file. The two differ if the text is folded.
     blank = 0  # The bytes of white space since the last record.
@@ -84,7 +105,7 @@ def cut_lines(name: str, portions: Iterable[bytes], folded: bool) -> Iterator[Li
             if blank > MAX_RECORD_BYTES:
                 raise too_large("a run of blank lines")
             if not blank:
-                yield Lines(name, data, count, first, first_line if folded else None)
+                yield Lines(name, len(data), data, count, first, first_line if folded else None)
     except BadData as fault:
         raise reached(fault, f"line {line}") from None
 
@@ -209,3 +230,109 @@ class LineFolder:
             data = data[: places[index]]
             ends = ends[ends <= places[index]]
         return (np.insert(data, ends, _LF) if len(ends) else data).tobytes(), fault
+
+
+def _without_whole_table(contents: Iterator[Lines], picker: Picker, named_lines: bool) -> Iterator[Lines]:
+    """Refuse a file whose one object is a whole table, stored by columns. It would be read as a single record."""
+    held = list(islice(contents, 1))
+    if held and _is_table(held[0], picker, named_lines):
+        held += islice(contents, 1)
+        if len(held) == 1:
+            raise BadData(
+                "its one object is a whole table, stored by columns. Save a record a line, as with: "
+                "pandas.read_json(FILE).to_json(NEW, orient='records', lines=True)"
+            )
+    while held:
+        yield held.pop(0)
+    yield from contents
+
+
+def _is_table(lines: Lines, picker: Picker, named_lines: bool) -> bool:
+    if not picker.marks or not _STARTS_WITH_A_COLUMN.match(lines.data):
+        return False
+    found = [record for _, record in islice(records(lines), 2)]
+    table = found[0].record if isinstance(found[0], Unclean) else found[0]
+    if len(found) > 1 or not isinstance(table, Mapping):
+        return False
+    used = [column for name, column in table.items() if fold(name) in map(fold, picker.marks)]
+    if not used:
+        return False
+    if all(isinstance(column, Mapping) for column in table.values()):
+        return all(row.isdecimal() for column in table.values() for row in column)
+    if not all(isinstance(column, list) and len(column) == len(used[0]) > 1 for column in table.values()):
+        return False
+    if any(isinstance(cell, Mapping) for column in used for cell in column):  # The messages of a conversation.
+        return False
+    # One list of strings may also be the paragraphs of a text, or the turns of a conversation.
+    return len(table) > 1 or (not named_lines and text_key_of(without_fields(picker)) is not None)
+
+
+@dataclass
+class _LineRange(InputFile):
+    """The lines that start within `size` bytes from `start`."""
+
+    entry: Entry = field(kw_only=True)
+    start: int = field(kw_only=True)
+
+    def contents(self, picker: Picker, meter: Meter, peeking: bool) -> Iterator[Fragment]:
+        try:
+            for lines in _cut_lines(self.name, self._portions(meter), folded=False):
+                lines.describe_line = self._describe_line
+                yield lines
+        except BadData as fault:
+            fault.__notes__ = [f"past byte {self.start:,}"]
+            raise
+
+    def _portions(self, meter: Meter) -> Iterator[bytes]:
+        assert self.size is not None
+        stop = self.start + self.size
+        position = max(self.start - 1, 0)  # A line starts at `start` only if the byte before it ends one.
+        has_begun = self.start == 0
+        while portion := storage.read(self.entry, position, position + CHUNK_BYTES):
+            last_end = portion.find(b"\n", max(stop - 1 - position, 0))
+            position += len(portion)
+            meter.position = min(position, stop) - self.start
+            portion = portion[: last_end + 1] if last_end >= 0 else portion
+            if not has_begun:
+                _, has_line_end, portion = portion.partition(b"\n")
+                has_begun = bool(has_line_end)
+            yield portion
+            if last_end >= 0 or (position >= stop and not has_begun):
+                return
+
+    def _describe_line(self, number: int) -> str:
+        if self.start > MOST_COUNTED_BYTES:
+            return f"line {number} of those that start at byte {self.start:,} or later"
+        return f"line {self._lines_before + number}"
+
+    @cached_property
+    def _lines_before(self) -> int:
+        """How many lines start before this part."""
+        ends = range(0, self.start - 1, CHUNK_BYTES)
+        portions = (storage.read(self.entry, at, min(at + CHUNK_BYTES, self.start - 1)) for at in ends)
+        return sum(portion.count(b"\n") for portion in portions) + (self.start > 0)
+
+
+def _line_ranges(file: StoredFile, first: Fragment, reading: Reading, part_bytes: int) -> list[InputFile]:
+    """Only a file that is stored as UTF-8, with a record a line, can be read from the middle."""
+    if not isinstance(first, Lines) or first.folded_line is not None or reading.encoding not in (None, "utf-8"):
+        return []
+    if storage.read(file.entry, 0, first.size) != first.data:
+        return []
+    size = file.size or 0
+    return [
+        _LineRange(
+            file.name, file.url, min(part_bytes, size - start), portable=True, part=part, entry=file.entry, start=start
+        )
+        for part, start in enumerate(range(0, size, part_bytes))
+    ]
+
+
+JSONL = Format(
+    name="JSON Lines",
+    suffixes=("jsonl", "ndjson", "jsonlines", "ldjson", "jl"),
+    cut=partial(_cut, named_lines=True),
+    split=_line_ranges,
+    is_text=True,
+)
+JSON = Format(name="JSON", suffixes=("json",), cut=partial(_cut, named_lines=False), split=_line_ranges, is_text=True)

@@ -11,7 +11,7 @@ from itertools import islice
 from wdsbuild.documents import Skip
 from wdsbuild.errors import BadData
 from wdsbuild.inputs import kinds
-from wdsbuild.inputs.chunks import Fragment, Passages, WholeText
+from wdsbuild.inputs.chunks import ChunkItem, Fragment
 from wdsbuild.inputs.formats.records import Unclean, all_texts, records
 from wdsbuild.inputs.picking import Picker, field, fields_of, matching, no_text, text_key_of
 from wdsbuild.long_text import LONG_BYTES
@@ -21,18 +21,18 @@ _MOST_FIELDS = 200
 _HELD_BYTES = 8 << 20
 
 
-def with_marks(contents: Iterable[Fragment], picker: Picker) -> Iterator[Fragment]:
+def with_marks(contents: Iterable[ChunkItem], picker: Picker) -> Iterator[ChunkItem]:
     """Hand on one file's contents, decoding them only until a record has one of the picker's marks.
 
     Raises BadData if none has by the file's end, or within MAX_UNMARKED_RECORDS.
     """
-    fragments = iter(contents)
+    items = iter(contents)
     if picker.marks:
-        yield from _until_marked(fragments, picker)
-    yield from fragments
+        yield from _until_marked(items, picker)
+    yield from items
 
 
-def _until_marked(fragments: Iterator[Fragment], picker: Picker) -> Iterator[Fragment]:
+def _until_marked(items: Iterator[ChunkItem], picker: Picker) -> Iterator[ChunkItem]:
     # Some are held back, so that the fault of the whole file is told before that of its first record.
     held: list[Fragment] = []
     fields: dict[str, None] = {}
@@ -40,14 +40,17 @@ def _until_marked(fragments: Iterator[Fragment], picker: Picker) -> Iterator[Fra
     size = 0
     marked = False
     try:
-        for fragment in fragments:
-            held.append(fragment)
-            unmarked = _count_unmarked(fragment, picker, fields)
+        for item in items:
+            if not isinstance(item, Fragment):
+                yield item
+                continue
+            held.append(item)
+            unmarked = _count_unmarked(item, picker, fields)
             marked = unmarked is None
             seen += unmarked or 0
             if marked or seen >= MAX_UNMARKED_RECORDS:
                 break
-            if (size := size + fragment.size) > _HELD_BYTES and seen > 1:
+            if (size := size + item.size) > _HELD_BYTES and seen > 1:
                 yield from held
                 held = []
                 size = 0
@@ -80,7 +83,7 @@ def _count_unmarked(fragment: Fragment, picker: Picker, fields: dict[str, None])
     """How many records there are, or None as soon as one has a mark. Adds the fields that it meets to `fields`."""
     text_key = text_key_of(picker)
     count = 0
-    if isinstance(fragment, WholeText | Passages) and text_key is not None:
+    if not fragment.has_fields and text_key is not None:
         return None
     if text_key is not None and fragment.size > LONG_BYTES and all_texts(fragment, text_key):
         return None

@@ -1,23 +1,108 @@
 """Text files: each is one document, or is cut into documents at a separator."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import count
 
 from wdsbuild.errors import BadData
-from wdsbuild.inputs.chunks import CHUNK_BYTES, MAX_RECORD_BYTES, RECORD_OVERHEAD, Passages, reached
+from wdsbuild.inputs.chunks import (
+    CHUNK_BYTES,
+    MAX_RECORD_BYTES,
+    RECORD_OVERHEAD,
+    ChunkItem,
+    Fragment,
+    Notice,
+    reached,
+    too_large,
+)
+from wdsbuild.inputs.formats.base import Format, OpenFile
+from wdsbuild.inputs.formats.records import Unclean, from_utf8
+from wdsbuild.inputs.picking import not_text
+from wdsbuild.inputs.unwrap.streams import FETCH_AGAIN, gather
+from wdsbuild.long_text import Text
 
 LINE = "line"
 BLANK = "blank"
 NONE = "none"
 """Says that each text file is one document, whatever it looks like and whatever lies beside it."""
 
+_DAT_LENGTH_DIGITS = 16
+
+
+@dataclass(slots=True)
+class WholeText(Fragment):
+    """One document, in UTF-8."""
+
+    data: bytes | bytearray
+    number: int | None = None
+    """Which document of its file it is, from 1, if that has several."""
+
+    has_fields = False
+
+    def place(self, offset: int) -> str:
+        line = 1 + self.data.count(b"\n", 0, offset)
+        document = f", document {self.number}" if self.number else ""
+        return f"{self.name}{document}, line {line}"
+
+    def records(self, text_key: str | None) -> Iterator[tuple[int, object]]:
+        return iter([_text_record(self.data)])
+
+    def texts(self, text_key: str) -> Sequence[Text | None] | None:
+        return [from_utf8(self.data)]
+
+
+@dataclass(slots=True)
+class Passages(Fragment):
+    """Documents that were cut from a text file, in UTF-8, each with its first line."""
+
+    passages: list[tuple[int, bytes]]
+
+    has_fields = False
+
+    def place(self, line: int) -> str:
+        return f"{self.name}, line {line}"
+
+    def records(self, text_key: str | None) -> Iterator[tuple[int, object]]:
+        return (_passage_record(line, data) for line, data in self.passages)
+
+    def texts(self, text_key: str) -> Sequence[Text | None] | None:
+        return [from_utf8(data) for _, data in self.passages]
+
+
+def _text_record(data: bytes | bytearray) -> tuple[int, object]:
+    try:
+        return 0, data.decode()
+    except UnicodeDecodeError:
+        pass
+    try:
+        return 0, Unclean(data.decode(errors="surrogatepass"))
+    except UnicodeDecodeError as error:
+        return error.start, not_text()
+
+
+def _passage_record(line: int, data: bytes) -> tuple[int, object]:
+    offset, record = _text_record(data)
+    return line + data.count(b"\n", 0, offset), record
+
+
+def _cut(file: OpenFile) -> Iterator[ChunkItem]:
+    separator = file.reading.separator
+    if separator is None and (separator := file.separator_check.choose(file)):
+        yield Notice(f"A benchmark's text file holds many items: {file.name} is cut as by --separator {separator}")
+    if separator is None or separator == NONE:
+        data = _whole_text(file.stream if file.is_member else with_line_feeds(file.stream))
+        yield WholeText(file.name, len(data) + RECORD_OVERHEAD, data)
+    else:
+        yield from cut_text(file.name, file.stream, separator, partial(file.separator_check.check_uncut, file))
+
 
 def cuts(separator: str | None) -> bool:
     return separator not in (None, NONE)
 
 
-def whole_text(portions: Iterable[bytes]) -> bytearray:
+def _whole_text(portions: Iterable[bytes]) -> bytearray:
     """All of a text file that is one document."""
     data = bytearray()
     for portion in portions:
@@ -51,15 +136,15 @@ def cut_text(
             passages.append((line, document))
             size += len(document) + RECORD_OVERHEAD
             if size >= CHUNK_BYTES:
-                yield Passages(name, passages, size)
+                yield Passages(name, size, passages)
                 passages = []
                 size = 0
     except BadData as fault:
         if passages:
-            yield Passages(name, passages, size)
+            yield Passages(name, size, passages)
         raise reached(fault, f"line {cutter.line}") from None
     if passages:
-        yield Passages(name, passages, size)
+        yield Passages(name, size, passages)
 
 
 @dataclass(frozen=True)
@@ -148,3 +233,26 @@ class _Cutter:
 
 def _too_long(advice: str) -> BadData:
     return BadData(f"a document is larger than the limit of {MAX_RECORD_BYTES >> 20} MiB. {advice}")
+
+
+def _cut_dat(file: OpenFile) -> Iterator[WholeText]:
+    """lm_dataformat's .dat: each document follows its length in bytes, in 16 digits."""
+    for number in count(1):
+        try:
+            length = file.stream.read(_DAT_LENGTH_DIGITS)
+            if not length:
+                return
+            if len(length) < _DAT_LENGTH_DIGITS or not length.isdigit():
+                raise BadData(f"a document's length is not 16 digits, so this is no whole .dat archive. {FETCH_AGAIN}")
+            if int(length) > MAX_RECORD_BYTES:
+                raise too_large()
+            data = gather(file.stream.exactly(int(length)))
+        except BadData as fault:
+            raise reached(fault, f"document {number}") from None
+        yield WholeText(file.name, len(data) + RECORD_OVERHEAD, data, number)
+
+
+TEXT = Format(
+    name="text", suffixes=("txt", "text", "md", "markdown", "rst"), cut=_cut, is_text=True, allows_markup=True
+)
+DAT = Format(name="dat", suffixes=("dat",), cut=_cut_dat)

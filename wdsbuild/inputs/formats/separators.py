@@ -2,9 +2,15 @@
 
 import re
 import shlex
+from contextlib import suppress
 
-from wdsbuild.errors import InputError
+from wdsbuild.errors import BadData, InputError
 from wdsbuild.inputs import kinds
+from wdsbuild.inputs.chunks import CHUNK_BYTES, Meter
+from wdsbuild.inputs.files import StoredFile
+from wdsbuild.inputs.formats.base import OpenFile
+from wdsbuild.inputs.formats.plaintext import BLANK, LINE
+from wdsbuild.inputs.unwrap.streams import ByteReader, decompressed
 
 LARGER_THAN_A_BOOK = 8 << 20
 FEW_FILES = 10
@@ -59,28 +65,72 @@ def is_surely_many(name: str, data: bytes | bytearray, separator: str) -> bool:
     return separator not in ("line", "blank") and data.count(separator.encode()) >= _MANY_MARKERS
 
 
-class MemberCount:
-    """Judges the text members of an archive together, since one page among thousands may well quote a marker."""
+class SeparatorCheck:
+    """Judges the text files within one stored file. Its refusals are of corpora only, and never of benchmarks.
 
-    def __init__(self, is_alone: bool) -> None:
-        self._is_alone = is_alone
+    An archive's members are judged together, since one page among thousands may well quote a marker.
+    """
+
+    def __init__(self, stored: StoredFile) -> None:
+        self._stored = stored
         self._texts = 0
         self._doubtful = 0
         self._refusal: InputError | None = None
 
-    def add(self, name: str, separator: str | None) -> None:
-        """Takes a member, and the separator that it seems to need."""
+    def choose(self, file: OpenFile) -> str | None:
+        """Without --separator: the one that a benchmark's file seems to need. A corpus that needs one is refused."""
+        head = file.stream.peek(LARGER_THAN_A_BOOK + 1)
+        separator = likely_separator(file.name, head, self._may_be_all(file))
+        if not self._stored.in_corpus:
+            return separator
+        if separator and is_surely_many(file.name, head, separator):
+            raise many_documents(file.name, separator)
+        if file.is_member:
+            self._add_member(file.name, separator)
+        elif separator:  # It may be the odd one among many.
+            peers = self._stored.peers
+            if 2 * sum(map(_looks_like_many, peers)) >= len(peers):
+                raise many_documents(file.name, separator)
+        return None
+
+    def check_uncut(self, file: OpenFile, text: bytearray) -> None:
+        """Refuse a file that lacks the separator, unless it may be one document among other files."""
+        if not self._stored.in_corpus:
+            return
+        separator = file.reading.separator
+        is_alone = self._may_be_all(file)
+        likely = likely_separator(file.name, text, is_alone)
+        if likely or (is_alone and separator not in (LINE, BLANK)):
+            advice = f"To cut it, pass --separator {shlex.quote(likely)}" if likely else "Check the spelling."
+            raise InputError(
+                f"--separator {separator!r} is not found in {file.name}. "
+                f"If the file is one document, pass --separator none. {advice}"
+            )
+
+    def check_members(self) -> None:
+        """Refuse the archive if most members so far look like many documents, or one of very few does."""
+        is_one_of_few = self._stored.is_alone and self._texts <= FEW_FILES
+        if self._refusal and (2 * self._doubtful > self._texts or is_one_of_few):
+            raise self._refusal
+
+    def _add_member(self, name: str, separator: str | None) -> None:
         self._texts += 1
         if separator:
             self._doubtful += 1
             self._refusal = self._refusal or many_documents(name, separator)
             if self._doubtful > FEW_FILES:
-                self.check()
+                self.check_members()
 
-    def check(self) -> None:
-        """Refuse the archive if most members so far look like many documents, or one of very few does."""
-        if self._refusal and (2 * self._doubtful > self._texts or (self._is_alone and self._texts <= FEW_FILES)):
-            raise self._refusal
+    def _may_be_all(self, file: OpenFile) -> bool:
+        """Whether a text file may well be a whole corpus or a whole benchmark."""
+        return not file.is_member and (self._stored.is_alone or not self._stored.in_corpus)
+
+
+def _looks_like_many(file: StoredFile) -> bool:
+    with suppress(BadData):  # Damage is left for the file's own reading to tell.
+        stream, _ = decompressed(ByteReader(file.portions(Meter(), peeking=True)), 0)
+        return likely_separator(file.name, stream.peek(CHUNK_BYTES), is_alone=False) is not None
+    return False
 
 
 def many_documents(name: str, separator: str) -> InputError:

@@ -13,7 +13,7 @@ from wdsbuild.inputs import kinds
 from wdsbuild.inputs.formats.marks import has_mark
 from wdsbuild.inputs.picking import Picker, text_key_of
 from wdsbuild.inputs.unwrap.archives import Member
-from wdsbuild.inputs.unwrap.streams import ByteReader, decompress
+from wdsbuild.inputs.unwrap.streams import COMPRESSIONS, HEAD_BYTES, ByteReader, decompress, match_magic
 
 MAX_GROUP_BYTES = 16 << 20
 MAX_GROUP_MEMBERS = 100
@@ -70,7 +70,7 @@ def _is_media(path: str, content: ByteReader) -> bool:
     """Whether a member is a large image or sound. It is passed over anyway, so its size must not end its group."""
     if kinds.named(path).kind:
         return False
-    head = content.peek(kinds.HEAD_BYTES)
+    head = content.peek(HEAD_BYTES)
     return not kinds.format_of(head) and kinds.looks_binary(head) and len(content.peek(_LARGE_BYTES)) == _LARGE_BYTES
 
 
@@ -152,7 +152,7 @@ def _json_value(held: _Held) -> object:
 
 
 def _inflated(held: _Held) -> bytes:
-    method = kinds.format_of(held.data[: kinds.HEAD_BYTES])
-    if method not in kinds.COMPRESSIONS:
+    compression = match_magic(held.data, COMPRESSIONS)
+    if compression is None:
         return held.data
-    return ByteReader(decompress(ByteReader([held.data]), method)).peek(MAX_GROUP_BYTES)
+    return ByteReader(decompress(ByteReader([held.data]), compression.name)).peek(MAX_GROUP_BYTES)

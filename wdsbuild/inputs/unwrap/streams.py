@@ -4,14 +4,15 @@ import bz2
 import codecs
 import json
 import lzma
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Protocol
 
 from isal import igzip_lib
 
 from wdsbuild.errors import BadData, first_line
-from wdsbuild.inputs import kinds
 from wdsbuild.inputs.chunks import CHUNK_BYTES, MAX_RECORD_BYTES, too_large
 
 if sys.version_info >= (3, 14):
@@ -19,8 +20,40 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
+HEAD_BYTES = 512
+"""How many of a file's first bytes are needed to tell what it is."""
 MAX_NESTING = 8
 FETCH_AGAIN = "Download or write it again"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FileType:
+    """How a compression, an archive or a format is recognised."""
+
+    name: str
+    suffixes: tuple[str, ...]
+    """In lower case, without the dot. The first is the usual one."""
+    magic: re.Pattern[bytes] | None = None
+    """Matches the start of every such file, and of no other. It outranks the file's name."""
+
+    def __str__(self) -> str:
+        return self.name
+
+
+COMPRESSIONS = (
+    FileType(name="zstd", suffixes=("zst", "zstd"), magic=re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")),
+    FileType(name="gzip", suffixes=("gz", "gzip"), magic=re.compile(rb"\x1f\x8b")),
+    FileType(name="xz", suffixes=("xz",), magic=re.compile(rb"\xfd7zXZ\x00")),
+    FileType(name="bzip2", suffixes=("bz2", "bzip2"), magic=re.compile(rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)")),
+)
+
+
+def match_magic(head: bytes, file_types: Iterable[FileType]) -> FileType | None:
+    """The first of `file_types` whose magic bytes start `head`."""
+    for file_type in file_types:
+        if file_type.magic and file_type.magic.match(head):
+            return file_type
+    return None
 
 
 class _Decompressor(Protocol):
@@ -164,8 +197,8 @@ def gather(portions: Iterable[bytes]) -> bytearray:
 
 def decompressed(stream: ByteReader, depth: int) -> tuple[ByteReader, int]:
     """The stream with every compression undone, and how many compressions and archives are then round it."""
-    while (found := kinds.format_of(stream.peek(kinds.HEAD_BYTES))) in kinds.COMPRESSIONS and depth <= MAX_NESTING:
-        stream = ByteReader(decompress(stream, found))
+    while (found := match_magic(stream.peek(HEAD_BYTES), COMPRESSIONS)) and depth <= MAX_NESTING:
+        stream = ByteReader(decompress(stream, found.name))
         depth += 1
     if depth > MAX_NESTING:
         raise BadData(f"archives and compressions are nested more than {MAX_NESTING} deep. Unpack it first")
