@@ -1,6 +1,7 @@
-"""Remarks: what a user should know of how records became examples. The ledger counts the examples that have each.
+"""The keys of the manifest's `ledger.remarks`, and the warnings and summary lines that are made from its counts.
 
-A remark is a kind and a subject, such as "unused field: score".
+A remark is a string that records how an example was made: a kind and a subject, such as "unused field: score".
+The ledger counts the examples that have each.
 """
 
 from collections.abc import Iterator, Mapping

@@ -50,7 +50,7 @@ class Work:
             return None
         try:
             file = SealedFile.open(url, kind, seal_of(url, entry.size))
-            # Work files are not synced, which would cost every build time. So a resume checks what a power cut left.
+            # These files are not synced, which would cost every build time. So a resume checks what a power cut left.
             if storage.is_local(url):
                 file.check()
         except BadData:
