@@ -84,8 +84,6 @@ class Container(ABC):
     format: str
     compression: str
 
-    format_version = 2
-    """The lowest version of the dataset format that has it."""
     title = "Shards"
     """The heading of the dataset's card."""
     tags: ClassVar[tuple[str, ...]] = ("wdsbuild",)

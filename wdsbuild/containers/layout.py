@@ -14,8 +14,8 @@ import numpy as np
 from wdsbuild.errors import BadData
 from wdsbuild.rows import IDS, MASK, PAIR_COLUMNS, SEGMENTS, SIDE, Array, Rows, join_pairs, segment_dtype, split_pair
 
-TEXT = "txt"
-RAW = "json"
+_TEXT_FORMAT = "txt"
+_RECORDS_FORMAT = "json"
 
 SHARED_ROWS = "Documents that share a row attend to each other in ALiBi and hybrid models, and in some trainers."
 """For the lines that load a packed split."""
@@ -27,7 +27,7 @@ Role = Literal["trained", "masked", "padding", "text", "prompt", "chosen", "reje
 
 class Layout(msgspec.Struct, frozen=True):
     format: str
-    """The value of --format for ids, TEXT for text, and RAW for raw records."""
+    """The value of --format for ids, "txt" for text, and "json" for raw records."""
     dtype: Literal["uint8", "uint16", "uint32"]
     length: int | None
     """Tokens in every sample, or None where samples differ."""
@@ -42,9 +42,9 @@ class Layout(msgspec.Struct, frozen=True):
 
     @property
     def kind(self) -> "SampleKind":
-        if self.format == RAW:
+        if self.format == _RECORDS_FORMAT:
             return RECORDS
-        if self.format == TEXT:
+        if self.format == _TEXT_FORMAT:
             return TEXTS
         if self.arrangement == "pair":
             return PAIRS
@@ -53,10 +53,6 @@ class Layout(msgspec.Struct, frozen=True):
     @property
     def unit(self) -> Unit:
         return self.kind.unit(self)
-
-    @property
-    def holds_pairs(self) -> bool:
-        return self.arrangement == "pair"
 
     @property
     def columns(self) -> dict[str, str]:
@@ -71,9 +67,9 @@ class Layout(msgspec.Struct, frozen=True):
 def layout_of(recipe: Mapping[str, Any], vocab_size: int | None, split: str) -> Layout:
     """The layout that a recipe, as a manifest has it, gives a split. `vocab_size` is None without a tokenizer."""
     if split in (recipe.get("raw") or ()):
-        return Layout(RAW, "uint8", None)
+        return Layout(_RECORDS_FORMAT, "uint8", None)
     if vocab_size is None:
-        return Layout(TEXT, "uint32" if recipe["concat_text"] else "uint8", recipe["concat_text"])
+        return Layout(_TEXT_FORMAT, "uint32" if recipe["concat_text"] else "uint8", recipe["concat_text"])
     length = None if recipe["pack"] == "none" else recipe["seq_len"]
     dtype: Literal["uint16", "uint32"] = "uint16" if vocab_size <= 1 << 16 else "uint32"
     return Layout(recipe["format"], dtype, length, recipe["boundaries"], _arrangement(recipe))

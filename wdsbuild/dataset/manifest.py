@@ -20,8 +20,7 @@ from wdsbuild.inputs.find.ours import is_store
 from wdsbuild.options.fields import OPTIONS, TRAIN, Reading, flag_of
 
 FORMAT_VERSION = 2
-"""The highest that this release reads. A dataset states the lowest that describes it."""
-PAIRS_VERSION = 2
+"""The version that this release writes, and the highest that it reads."""
 
 MANIFEST = "manifest.json"
 CLAIM = "build.json"
@@ -119,7 +118,7 @@ class Manifest(msgspec.Struct):
     def __post_init__(self) -> None:
         if not self.splits or _NEEDED_OPTIONS - self.recipe.keys():
             raise ValueError("it lacks its splits, or a part of its recipe")
-        if self.tokenizer is None and any(split.layout.unit == "tokens" for split in self.splits.values()):
+        if self.tokenizer is None and any(split.layout.kind.holds_tokens for split in self.splits.values()):
             raise ValueError("it lacks its tokenizer")
         if not isinstance(self.recipe["format"], str) or self.recipe["format"] not in CONTAINERS:
             raise ValueError("its recipe names no known format")

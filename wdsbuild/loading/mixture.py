@@ -7,7 +7,6 @@ from itertools import accumulate
 
 import numpy as np
 
-from wdsbuild.containers.layout import RAW, TEXT
 from wdsbuild.errors import UsageError, redact
 from wdsbuild.loading.arguments import checked
 from wdsbuild.loading.keywords import Datasets
@@ -139,8 +138,7 @@ def _difference(one: OpenSplit, other: OpenSplit) -> tuple[str, str, str] | None
 
 
 def _content(split: OpenSplit) -> str:
-    layout = split.reader.split.layout
-    return "preference pairs" if layout.holds_pairs else {TEXT: "text", RAW: "raw records"}.get(layout.format, "tokens")
+    return split.reader.split.layout.kind.name
 
 
 def _length(split: OpenSplit) -> str:

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 
 import msgspec
 
-from wdsbuild.containers.base import Container, Shard
-from wdsbuild.containers.layout import RAW
+from wdsbuild.containers.base import Shard
 from wdsbuild.curation.benchmark import BenchmarkCounts
 from wdsbuild.dataset.ledger import TOP_MATCHES, DocumentLedger, Ledger, Losses, TokenLedger
 from wdsbuild.dataset.manifest import (
-    PAIRS_VERSION,
+    FORMAT_VERSION,
     Curation,
     Manifest,
     MixedSource,
@@ -87,7 +86,7 @@ class Accounts:
         earlier = [dataset.link_from(out) for dataset in self.job.earlier]
         return Index(shards_hash(manifest), orders, volumes, id_tables, earlier, self.job.templates)
 
-    def manifest(self, receipts: Receipts, container: Container) -> Manifest:
+    def manifest(self, receipts: Receipts) -> Manifest:
         usage = usage_of(receipts.volumes)
         splits = {plan.name: self._split(plan, receipts.shards[plan.name], usage) for plan in self.plans}
         ledger = self._ledger(splits, usage)
@@ -97,7 +96,7 @@ class Accounts:
         tokenizer = self.job.tokenizer
         info = tokenizer_info(self.recipe.tokenizer, tokenizer, self.job.engine) if tokenizer else None
         manifest = Manifest(
-            PAIRS_VERSION if self.recipe.preference else container.format_version,
+            FORMAT_VERSION,
             self._flat_recipe(),
             info,
             ledger,
@@ -155,7 +154,7 @@ class Accounts:
         for plan in self.plans:
             if plan.origin == plan.name:
                 losses.add(self._all_losses(plan, usage))
-                if plan.layout.format != RAW:
+                if plan.layout.kind.in_ledger:
                     tokens.add(splits[plan.name].tokens)
         kept = sum(split.documents or 0 for split in splits.values())
         return ledger_of(self.counts(), kept, losses, tokens, benchmarks_of(self.job.sources))

@@ -91,7 +91,7 @@ def _flow(runner: Runner, job: Job, stages: Stages, claim: Claim, output: Output
         receipts = write(runner, plans, shards, provenance, stages.container, destination.url)
         fates = [(done.volume.source, done.fates) for done in receipts.volumes]
         write_funnels(destination.url, accounts.source_names, fates)
-    manifest = accounts.manifest(receipts, stages.container)
+    manifest = accounts.manifest(receipts)
     index = accounts.provenance_index(manifest, receipts, id_tables, output.url)
     report = _run_report(runner, job.runtime.backend, manifest, receipts)
     publish(output, manifest, index, report | as_dict(job.run_inputs()))

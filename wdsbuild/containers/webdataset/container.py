@@ -25,7 +25,6 @@ _PARSED_BYTES = 1 << 19
 
 
 class WebDataset(Container):
-    format_version = 1
     title = "WebDataset shards"
     tags = ("webdataset", "wdsbuild")
     suits_load_dataset = True

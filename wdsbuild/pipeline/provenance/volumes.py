@@ -10,7 +10,6 @@ import numpy as np
 import xxhash
 
 from wdsbuild import storage
-from wdsbuild.containers.layout import RAW
 from wdsbuild.curation.signatures import BINS
 from wdsbuild.dataset.output import Destination
 from wdsbuild.dataset.provenance.index import DOCUMENTS, HASHES, PIECES, SIGNATURES, Checksum, Volume
@@ -273,7 +272,7 @@ def volume_tasks(
             spans=selection.spans_of(own.source, own.start, own.stop),
             splits=selection.splits,
             shares=shares,
-            counts_tokens=all(plans[share.split_number].layout.format != RAW for share in shares),
+            counts_tokens=all(plans[share.split_number].layout.kind.in_ledger for share in shares),
             has_signatures=has_signatures[own.source],
             attributes=attributes,
         )
