@@ -7,9 +7,8 @@ import numpy as np
 
 from wdsbuild.errors import UsageError, first_line, require
 from wdsbuild.loading.collate import Batch
-from wdsbuild.loading.framework import Framework
 from wdsbuild.loading.keywords import Datasets, LoaderKeywords
-from wdsbuild.loading.loader import FrameworkLoader, Loader
+from wdsbuild.loading.loader import Framework, FrameworkLoader, Loader
 from wdsbuild.loading.mixture import Mixture
 from wdsbuild.options.fields import TRAIN
 from wdsbuild.rows import Array
@@ -80,12 +79,12 @@ class _Jax(Framework):
         self._row_sharding = _first_axis_of(sharding)  # For the arrays that have one axis.
         self._global_rows: int | None = None  # Set only if the sharding spans processes.
 
-    def choose_slots(self, mixture: Mixture, rank_slots: Array, slots: int) -> Array:
+    def choose_slots(self, mixture: Mixture, rank_slots: Array, global_batch_size: int) -> Array:
         """With a sharding that spans processes, these are the rows that this process's devices hold."""
         if self._sharding is None or self._row_sharding is None:
             return rank_slots
         is_global = not self._sharding.is_fully_addressable
-        rows = np.arange(slots if is_global else len(rank_slots))
+        rows = np.arange(global_batch_size if is_global else len(rank_slots))
         try:
             self._row_sharding.shard_shape(rows.shape)
         except ValueError:
@@ -99,7 +98,7 @@ class _Jax(Framework):
                 f"Samples in {mixture} differ in length, so processes would not agree on an array's shape. "
                 "Build with --pack pad or best-fit, or pass a sharding over this process's devices."
             )
-        self._global_rows = slots
+        self._global_rows = global_batch_size
         held = self._row_sharding.addressable_devices_indices_map(rows.shape).values()
         return np.unique(np.concatenate([rows[index] for index in held]))
 

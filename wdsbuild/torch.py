@@ -12,12 +12,11 @@ import numpy as np
 from wdsbuild.errors import Error, UsageError, first_line, require
 from wdsbuild.loading.arguments import checked
 from wdsbuild.loading.collate import Batch
-from wdsbuild.loading.framework import Framework
 from wdsbuild.loading.keywords import Datasets, LoaderKeywords
-from wdsbuild.loading.loader import FrameworkLoader, Loader
+from wdsbuild.loading.loader import Framework, FrameworkLoader, Loader
 from wdsbuild.loading.mixture import Mixture
 from wdsbuild.loading.plan import Plan
-from wdsbuild.loading.windows import Haul, read_windows
+from wdsbuild.loading.prefetch import WindowSamples, prefetch
 from wdsbuild.options import values
 from wdsbuild.options.fields import TRAIN
 from wdsbuild.rows import Array
@@ -78,22 +77,22 @@ def _can_pin(torch: ModuleType) -> bool:
 
 
 @dataclass(frozen=True)
-class _WorkerReads:
+class _WorkerDataset:
     """The dataset that the DataLoader runs. For each window, each worker gives the samples of its own blocks."""
 
     mixture: Mixture
-    plan: Plan
+    sampler: Plan
     slots: Array
 
-    def __iter__(self) -> Iterator[Haul | Error | None]:
+    def __iter__(self) -> Iterator[WindowSamples | Error | None]:
         worker = _torch().utils.data.get_worker_info()
         try:
-            yield from read_windows(self.mixture, self.plan.windows(self.slots), worker.id, worker.num_workers)
+            yield from prefetch(self.mixture, self.sampler.windows(self.slots), worker.id, worker.num_workers)
         except Error as error:
             yield error  # If it were raised, torch would bury the message in a traceback.
 
 
-def _as_it_is(item: object) -> object:
+def _identity(item: object) -> object:
     return item
 
 
@@ -105,27 +104,27 @@ class _Torch(Framework):
     pin: bool
     context: str | BaseContext | None
 
-    def read_windows(self, mixture: Mixture, plan: Plan, slots: Array) -> Generator[Haul]:
-        if not self.workers or not plan.steps:
-            yield from super().read_windows(mixture, plan, slots)
+    def prefetch(self, mixture: Mixture, sampler: Plan, slots: Array) -> Generator[WindowSamples]:
+        if not self.workers or not sampler.steps:
+            yield from super().prefetch(mixture, sampler, slots)
             return
-        items = iter(self._data_loader(_WorkerReads(mixture, plan, slots)))
+        items = iter(self._data_loader(_WorkerDataset(mixture, sampler, slots)))
         try:
-            for _ in plan.window_steps():
+            for _ in sampler.window_steps():
                 received = list(islice(items, self.workers))
-                yield Haul.concat([_unless_error(item) for item in received if item is not None])
+                yield WindowSamples.concat([_raise_if_error(item) for item in received if item is not None])
         finally:
             del items  # This stops the workers, even while a traceback keeps this frame.
 
-    def _data_loader(self, reads: _WorkerReads) -> Iterable[Haul | Error | None]:
+    def _data_loader(self, dataset: _WorkerDataset) -> Iterable[WindowSamples | Error | None]:
         torch = _torch()
-        torch.utils.data.IterableDataset.register(_WorkerReads)
+        torch.utils.data.IterableDataset.register(_WorkerDataset)
         try:
-            data_loader: Iterable[Haul | Error | None] = torch.utils.data.DataLoader(
-                reads,
+            data_loader: Iterable[WindowSamples | Error | None] = torch.utils.data.DataLoader(
+                dataset,
                 batch_size=None,
                 num_workers=self.workers,
-                collate_fn=_as_it_is,
+                collate_fn=_identity,
                 prefetch_factor=1,
                 multiprocessing_context=self.context,
                 # Without its own, each pass would draw from the global generator, and a resume would change dropout.
@@ -144,7 +143,7 @@ class _Torch(Framework):
         return batch
 
 
-def _unless_error(item: Haul | Error) -> Haul:
+def _raise_if_error(item: WindowSamples | Error) -> WindowSamples:
     if isinstance(item, Error):
         raise item
     return item

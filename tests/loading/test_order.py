@@ -11,18 +11,18 @@ block_sizes = st.sampled_from([1, 2, 5, 32])
 seeds = st.none() | st.integers(0, 9)
 
 
-def plan_of(shards, block, slots, pad_last=False, seed=0, epoch=0, step=0):
-    demand = Demand(slots, pad_last, is_mixture=False, weights={"one": 1}, sizes={"one": sum(shards)})
-    return Plan(Phase.first(demand), epoch, step, {"one": Shape("one", np.array(shards), block)}, seed)
+def sampler_of(shards, block, slots, pad_last=False, seed=0, epoch=0, step=0):
+    config = Demand(slots, pad_last, is_mixture=False, weights={"one": 1}, sizes={"one": sum(shards)})
+    return Plan(Phase.first(config), epoch, step, {"one": Shape("one", np.array(shards), block)}, seed)
 
 
 def epoch_of(shards, block, slots, pad_last=False, seed=0, epoch=0, lanes=None):
     """Sample numbers by step and lane, with -1 for fillers."""
-    plan = plan_of(shards, block, slots, pad_last, seed, epoch)
+    sampler = sampler_of(shards, block, slots, pad_last, seed, epoch)
     lanes = np.arange(slots) if lanes is None else lanes
-    steps = [row for window in plan.windows(lanes) for row in window.samples]
-    for step, row in zip(plan.steps, steps, strict=True):
-        row[plan.filled(step, lanes) :] = -1
+    steps = [row for window in sampler.windows(lanes) for row in window.samples]
+    for step, row in zip(sampler.steps, steps, strict=True):
+        row[sampler.filled(step, lanes) :] = -1
     return np.array(steps, np.int64).reshape(-1, len(lanes))
 
 
@@ -51,11 +51,11 @@ def test_a_block_that_was_let_go_is_not_needed_again(shards, block, batch, ranks
     block_of = [(number, row // block) for number, size in enumerate(shards) for row in range(size)]
     for lanes in np.split(np.arange(batch * ranks), ranks):
         kept, read = {}, []
-        for window in plan_of(shards, block, batch * ranks, pad_last, seed).windows(lanes):
-            for sample, turn in zip(window.samples.flat, window.needed_until.flat):
+        for window in sampler_of(shards, block, batch * ranks, pad_last, seed).windows(lanes):
+            for sample, draw in zip(window.samples.flat, window.needed_until.flat):
                 read += {block_of[sample]} - kept.keys()
-                kept[block_of[sample]] = max(turn, kept.get(block_of[sample], 0))
-            kept = {number: turn for number, turn in kept.items() if turn > window.reached[0]}
+                kept[block_of[sample]] = max(draw, kept.get(block_of[sample], 0))
+            kept = {number: draw for number, draw in kept.items() if draw > window.next_draws[0]}
             assert sum(shards) <= 256 or len(kept) <= 3 * batch * ranks
         assert len(read) == len(set(read))
 
@@ -83,8 +83,8 @@ def test_the_shuffle_reaches_across_the_dataset_and_into_blocks():
 
 
 def test_a_trillion_samples_need_no_table():
-    plan = plan_of([10**9 + 1] * 1000, 32, 1024, step=64 * 10**7)
-    assert len(set(next(plan.windows(np.arange(8))).samples.flat)) == 8 * 64
+    sampler = sampler_of([10**9 + 1] * 1000, 32, 1024, step=64 * 10**7)
+    assert len(set(next(sampler.windows(np.arange(8))).samples.flat)) == 8 * 64
 
 
 def test_the_order_is_the_one_that_saved_states_mean():

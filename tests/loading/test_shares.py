@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from wdsbuild.loading.shares import Shares
+from wdsbuild.loading.shares import MixtureSchedule
 
 weights = st.lists(st.floats(0.01, 1) | st.floats(1e-12, 1e6), min_size=1, max_size=40)
 
@@ -13,7 +13,7 @@ weights = st.lists(st.floats(0.01, 1) | st.floats(1e-12, 1e6), min_size=1, max_s
 @given(weights, st.sampled_from([0, 10**6, 10**18]))
 def test_counts_rise_add_up_and_stay_near_their_shares(weights, start):
     totals = range(start, start + 100)
-    counts = Shares(weights, [0] * len(weights)).counts(totals)
+    counts = MixtureSchedule(weights, [0] * len(weights)).counts(totals)
     assert counts.sum(axis=0).tolist() == list(totals)
     assert (np.diff(counts) >= 0).all()
     whole = sum(map(Fraction, weights))
@@ -26,6 +26,6 @@ def test_counts_rise_add_up_and_stay_near_their_shares(weights, start):
 
 
 def test_debts_are_made_up_for_without_a_count_going_down():
-    counts = Shares([0.5, 0.25, 0.25], [-3, 4, -1]).counts(range(41))
+    counts = MixtureSchedule([0.5, 0.25, 0.25], [-3, 4, -1]).counts(range(41))
     assert counts[:, 0].tolist() == [0, 0, 0] and (np.diff(counts) >= 0).all()
     assert counts[:, 40].tolist() == [17, 14, 9]

@@ -19,8 +19,8 @@ _SIZE_DIGITS = 20
 class BlockCache:
     """Holds at most `size` bytes of blocks, and evicts those that were used longest ago.
 
-    An entry may be torn or damaged, so the caller checks what it gets. Writers take turns by a lock on a file, which
-    also holds the entries' total size. That is raised before an entry is written, so a crash cannot leave it too low.
+    An entry may be torn or damaged, so the caller checks what it gets. Writers hold a lock on a file, which
+    also has the entries' total size. That is raised before an entry is written, so a crash cannot leave it too low.
     """
 
     def __init__(self, folder: str, size: int) -> None:

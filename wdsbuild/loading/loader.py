@@ -10,15 +10,14 @@ import numpy as np
 from wdsbuild.errors import UsageError
 from wdsbuild.loading.arguments import checked
 from wdsbuild.loading.collate import INDEX, SAMPLE_MASK, SOURCE, Batch, Collator, field_names
-from wdsbuild.loading.framework import Framework
 from wdsbuild.loading.keywords import Datasets, LoaderKeywords
 from wdsbuild.loading.mixture import Mixture
 from wdsbuild.loading.phase import Phase
 from wdsbuild.loading.plan import Plan
+from wdsbuild.loading.prefetch import WindowSamples, prefetch
 from wdsbuild.loading.ranks import Ranks, this_worker
 from wdsbuild.loading.split import CACHE_SIZE, OpenSplit
-from wdsbuild.loading.state import LoaderState, Run
-from wdsbuild.loading.windows import Haul
+from wdsbuild.loading.state import Checkpointer, LoaderState
 from wdsbuild.options import values
 from wdsbuild.options.fields import TRAIN
 from wdsbuild.options.keywords import Location
@@ -28,6 +27,26 @@ _FILLER = -1
 """The index and the source of a row that holds no sample."""
 _INHERITED: list[Generator[Batch]] = []
 """In a forked child, its parent's passes. They are never closed here, since that would stop the parent's workers."""
+
+
+class Framework:
+    """How a Loader reads, and which kind of array it yields. This class is for numpy; torch and JAX override it."""
+
+    dtype = "int64"
+    """The type of a batch's ids."""
+
+    def choose_slots(self, mixture: Mixture, rank_slots: Array, global_batch_size: int) -> Array:
+        """The slots (rows of the global batch) that this process reads, ascending. Its rank owns `rank_slots`."""
+        return rank_slots
+
+    def prefetch(self, mixture: Mixture, sampler: Plan, slots: Array) -> Generator[WindowSamples]:
+        """The samples of `slots` in each of the sampler's windows."""
+        with closing(prefetch(mixture, sampler.windows(slots))) as windows:
+            yield from filter(None, windows)
+
+    def convert(self, batch: Batch) -> Batch:
+        """The batch, with its numpy arrays turned into the framework's."""
+        return batch
 
 
 class Loader:
@@ -102,32 +121,34 @@ class Loader:
         self._fields = field_names(fields)
 
         mixture = Mixture(url, lambda one: OpenSplit(one, split, tokenizer, cache_dir, cache_size, retry_seconds))
-        demand = mixture.demand(batch_size * world_size, pad_last)
-        if not demand.steps():
+        config = mixture.sampler_config(batch_size * world_size, pad_last)
+        if not config.steps():
             raise UsageError(
-                f"One step takes {demand.slots:,} samples (batch_size * world_size), but {mixture} has only "
-                f"{demand.samples:,}. Lower batch_size, or pass pad_last=True."
+                f"One step takes {config.global_batch_size:,} samples (batch_size * world_size), but {mixture} "
+                f"has only {config.samples:,}. Lower batch_size, or pass pad_last=True."
             )
         dtype = self._framework.dtype
-        if INDEX in self._fields and max(demand.sizes.values()) > np.iinfo(dtype).max:
+        if INDEX in self._fields and max(config.sizes.values()) > np.iinfo(dtype).max:
             raise UsageError(f"{mixture} has more samples than {dtype} can number. Leave out the field index.")
         if SOURCE in self._fields:
             _ = mixture.source_names  # If the sources cannot be told apart, that shows now and not in the first step.
         self._mixture = mixture
-        self._run = Run(demand, seed, shuffle, {key: str(split) for key, split in mixture.by_fingerprint.items()})
+        self._checkpointer = Checkpointer(
+            config, seed, shuffle, {key: str(split) for key, split in mixture.by_fingerprint.items()}
+        )
         self._collate = Collator(mixture.layout, mixture.tokenizer, self._fields, shift, dtype, flat)
         rank_slots = np.arange(rank * batch_size, (rank + 1) * batch_size)
-        self._slots = self._framework.choose_slots(mixture, rank_slots, demand.slots)
+        self._slots = self._framework.choose_slots(mixture, rank_slots, config.global_batch_size)
 
-        self._phase = Phase.first(demand)
+        self._phase = Phase.first(config)
         self._epoch = 0
         self._step = 0
         self._resuming = False  # True from load_state_dict until the next pass begins.
-        self._moves = 0  # Counts the calls of _move, by which a running pass sees that it is out of date.
+        self._seeks = 0  # Counts the calls of _seek, by which a running pass sees that it is out of date.
 
     def __len__(self) -> int:
         """The batches in a whole epoch."""
-        return len(self._run.demand.steps())
+        return len(self._checkpointer.config.steps())
 
     def __getitem__(self, index: object) -> NoReturn:
         """Raises. A DataLoader or a Trainer calls this on what it takes for a dataset."""
@@ -159,12 +180,12 @@ class Loader:
             return
         start = self._phase.start
         if (epoch, 0) < (start.epoch, start.done):  # That lies before the last change, so the change is forgotten.
-            self._phase = Phase.first(self._run.demand)
-        self._move(epoch, 0)
+            self._phase = Phase.first(self._checkpointer.config)
+        self._seek(epoch, 0)
 
     def state_dict(self) -> LoaderState:
         """Where the loader stands, counted in batches handed over. It is JSON-able, and the same on every rank."""
-        return self._run.state(self._phase, self._epoch, self._step)
+        return self._checkpointer.state(self._phase, self._epoch, self._step)
 
     def load_state_dict(self, state: Mapping[str, object], strict: bool = True) -> None:
         """Make the next pass go on where `state` was saved, by any rank of any number. It seeks there.
@@ -174,24 +195,24 @@ class Loader:
             strict: False also takes a state with another global batch, other weights or other datasets. Each dataset
                 goes on from where it stood.
         """
-        self._phase, epoch, step = self._run.resume(state, checked("strict", strict, values.flag))
-        self._move(epoch, step, resuming=True)
+        self._phase, epoch, step = self._checkpointer.resume(state, checked("strict", strict, values.flag))
+        self._seek(epoch, step, resuming=True)
 
     def __iter__(self) -> Iterator[Batch]:
         self._check_caller()
         # A caller that took exactly len() batches left the loader at the epoch's end, and now wants the next epoch.
         # A state that was saved there gets an empty pass instead, as the loop that saved it had not yet ended.
         if self._step == self._phase.steps(self._epoch).stop and not self._resuming:
-            self._move(self._epoch + 1, 0)
+            self._seek(self._epoch + 1, 0)
         else:
-            self._move(self._epoch, self._step)
-        moves_at_start = self._moves
+            self._seek(self._epoch, self._step)
+        seeks_at_start = self._seeks
         process = os.getpid()
         batches = self._remaining_batches()
         try:
             while (batch := next(batches, None)) is not None:
                 yield batch
-                if self._moves != moves_at_start:
+                if self._seeks != seeks_at_start:
                     raise UsageError(
                         "This pass is out of date: the loader has since begun another, or was given an epoch or "
                         "a state. Iterate over the loader again, or use a second Loader."
@@ -206,18 +227,24 @@ class Loader:
                 batches.close()
             else:
                 _INHERITED.append(batches)
-        self._move(self._epoch + 1, 0)
+        self._seek(self._epoch + 1, 0)
 
     def _remaining_batches(self) -> Generator[Batch]:
-        """Those from where the loader stands to the epoch's end. Each moves it a step on."""
+        """The batches from the current step to the epoch's end. Each advances the step."""
         shapes = {split.fingerprint: split.shape for split in self._mixture.splits}
-        plan = Plan(self._phase, self._epoch, self._step, shapes, self._run.seed if self._run.shuffle else None)
-        with closing(self._framework.read_windows(self._mixture, plan, self._slots)) as hauls:
-            for steps, haul in zip(plan.window_steps(), hauls, strict=True):
-                row_fields = self._row_fields(haul)
-                for step, rows in zip(steps, np.argsort(haul.cells).reshape(len(steps), -1)):
+        sampler = Plan(
+            self._phase,
+            self._epoch,
+            self._step,
+            shapes,
+            self._checkpointer.seed if self._checkpointer.shuffle else None,
+        )
+        with closing(self._framework.prefetch(self._mixture, sampler, self._slots)) as windows:
+            for steps, window in zip(sampler.window_steps(), windows, strict=True):
+                row_fields = self._row_fields(window)
+                for step, rows in zip(steps, np.argsort(window.flat_slots).reshape(len(steps), -1)):
                     self._ranks.check_group()  # A trainer may take a first batch before it starts its group.
-                    batch = self._batch(haul.rows, row_fields, rows, plan.filled(step, self._slots))
+                    batch = self._batch(window.rows, row_fields, rows, sampler.filled(step, self._slots))
                     self._step = step + 1
                     yield batch
 
@@ -235,13 +262,13 @@ class Loader:
                 "Iterate over the Loader itself, with no DataLoader around it, or pass rank=0, world_size=1."
             )
 
-    def _row_fields(self, haul: Haul) -> dict[str, Array]:
-        """Those of the fields asked for that have one value for each sample."""
+    def _row_fields(self, window: WindowSamples) -> dict[str, Array]:
+        """The requested fields that have one value for each sample."""
         fields = {}
         if INDEX in self._fields:
-            fields[INDEX] = haul.samples
+            fields[INDEX] = window.samples
         if SOURCE in self._fields:
-            fields[SOURCE] = self._mixture.source_numbers(haul.datasets, haul.samples)
+            fields[SOURCE] = self._mixture.source_numbers(window.datasets, window.samples)
         return fields
 
     def _batch(self, samples: Rows, row_fields: dict[str, Array], rows: Array, filled: int) -> Batch:
@@ -249,16 +276,16 @@ class Loader:
         for name, column in row_fields.items():
             batch[name] = column[rows].astype(self._framework.dtype)
             batch[name][filled:] = _FILLER
-        if self._run.demand.pad_last:
+        if self._checkpointer.config.pad_last:
             batch[SAMPLE_MASK] = np.arange(len(rows)) < filled
         return self._framework.convert(batch)
 
-    def _move(self, epoch: int, step: int, resuming: bool = False) -> None:
-        """Stand before `step` of `epoch`. A pass that is running becomes out of date."""
+    def _seek(self, epoch: int, step: int, resuming: bool = False) -> None:
+        """Seek to `step` of `epoch`. A pass that is running becomes out of date."""
         self._epoch = epoch
         self._step = step
         self._resuming = resuming
-        self._moves += 1
+        self._seeks += 1
 
 
 class FrameworkLoader(Loader):

@@ -17,7 +17,7 @@ from wdsbuild.rows import Array, Rows
 
 
 class Mixture:
-    """The datasets of a Loader's argument `url`. One that is given without a weight has all of it. It pickles."""
+    """The open datasets of a Loader's argument `url`, with their weights. A single dataset has weight 1. It pickles."""
 
     def __init__(self, url: Datasets, open_split: Callable[[str], OpenSplit]) -> None:
         self._is_mixture = isinstance(url, Mapping)
@@ -29,7 +29,7 @@ class Mixture:
 
         self.by_fingerprint = {split.fingerprint: split for split in self._given}
         self.splits = [self.by_fingerprint[fingerprint] for fingerprint in sorted(self._weights)]
-        """Those with a weight above 0, in the order of a demand's `datasets`."""
+        """Those with a weight above 0, in the order of the sampler config's `datasets`."""
         for split in self.splits:
             if not split.reader.split.samples:
                 raise UsageError(f"There are no samples in {split}. Build from more text, or a smaller --seq-len.")
@@ -41,12 +41,12 @@ class Mixture:
     def __str__(self) -> str:
         return f"the mixture of {len(self.splits):,} dataset(s)" if self._is_mixture else str(self.splits[0])
 
-    def demand(self, slots: int, pad_last: bool) -> Demand:
+    def sampler_config(self, global_batch_size: int, pad_last: bool) -> Demand:
         sizes = {split.fingerprint: split.reader.split.samples for split in self.splits}
-        return Demand(slots, pad_last, self._is_mixture, self._weights, sizes)
+        return Demand(global_batch_size, pad_last, self._is_mixture, self._weights, sizes)
 
     def locate(self, datasets: Array, samples: Array) -> tuple[Array, Array]:
-        """The block of each sample within its dataset, and its row there. Datasets are places in `splits`."""
+        """The block of each sample within its dataset, and its row there. `datasets` are indices into `splits`."""
         blocks = np.empty_like(samples)
         rows = np.empty_like(samples)
         for dataset in np.unique(datasets).tolist():
@@ -55,7 +55,7 @@ class Mixture:
         return blocks, rows
 
     def read(self, dataset: int, block: int) -> Rows:
-        """A block of one of `splits`, with the columns that those of all the others get."""
+        """Read a block of one of `splits`. The blocks of all datasets get the same columns."""
         split = self.splits[dataset]
         return split.for_training(split.read(block), self._needs_masks)
 
@@ -69,7 +69,7 @@ class Mixture:
         return names
 
     def source_numbers(self, datasets: Array, samples: Array) -> Array:
-        """The place in `source_names` of each of these samples, whose datasets are places in `splits`."""
+        """Each sample's source, as an index into `source_names`. `datasets` are indices into `splits`."""
         firsts = dict(zip(self._given, accumulate((len(split.sources.names) or 1 for split in self._given), initial=0)))
         numbers = np.empty_like(samples)
         for dataset in np.unique(datasets).tolist():
@@ -121,7 +121,7 @@ def _check_together(splits: list[OpenSplit]) -> None:
 
 
 def _difference(one: OpenSplit, other: OpenSplit) -> tuple[str, str, str] | None:
-    """What each of two splits has that keeps them apart, and the remedy."""
+    """Why two splits cannot be mixed, if so: the trait of the one, that of the other, and the remedy."""
     if _content(one) != _content(other):
         return _content(one), _content(other), "Use a Loader for each"
     if one.tokenizer and other.tokenizer and one.tokenizer.fingerprint != other.tokenizer.fingerprint:

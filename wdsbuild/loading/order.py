@@ -1,14 +1,14 @@
-"""The order of one dataset's samples in one epoch. It is arithmetic: nothing is held for each sample or block.
+"""The shuffle of one dataset in one epoch. It is computed on demand: nothing is stored for each sample or block.
 
-An epoch lays the blocks end to end in a seeded order, and cuts that sequence into lanes. A round takes one sample from
-every lane. Within each lane, the samples of a run of rounds are shuffled.
+An epoch lays the blocks end to end in a seeded order, and cuts that sequence into lanes, which are interleaved: a round
+draws one sample from every lane. Each lane is cut into shuffle buffers, and the samples of a buffer are shuffled.
 
     sequence   | block 7   | block 2   | block 9 | block 0   | block 4   | ...
     lanes      | 0                           | 1                           | ...
-    runs       | 0                 | 1       | 0                 | 1       | ...
+    buffers    | 0                 | 1       | 0                 | 1       | ...
 
 A block's place is its number within the sequence, and a sample's position is its number within the sequence.
-A turn takes one sample, and turns go round by round. So a count of turns says which samples have been taken.
+A draw takes one sample. Draws are numbered round by round, so their count says which samples have been taken.
 """
 
 import math
@@ -20,18 +20,19 @@ import xxhash
 from wdsbuild.packing.permutation import Permutation
 from wdsbuild.rows import Array, mix64, offsets_of
 
-RUN_BLOCKS = 2
+SHUFFLE_BUFFER_BLOCKS = 2
+"""The length of a lane's shuffle buffer, in blocks."""
 GOLDEN = (math.sqrt(5) - 1) / 2
 """Its multiples, modulo 1, are spread evenly however few of them are taken."""
 
 
-class Taken(NamedTuple):
-    """What some turns take."""
+class DrawnSamples(NamedTuple):
+    """The samples that some draws take."""
 
     samples: Array
     """Each sample's number within its split."""
     needed_until: Array
-    """For each sample, a turn from which on nothing more is taken from its block."""
+    """For each sample, the draw from which on its block is not needed, and can be freed."""
 
 
 def hashed(numbers: Array, key: Array | np.uint64) -> Array:
@@ -43,14 +44,14 @@ def key_of(label: str) -> np.uint64:
     return np.uint64(xxhash.xxh3_64_intdigest(label.encode()))
 
 
-class Order:
+class EpochShuffle:
     """One shuffled epoch over shards of `shard_samples` samples. Saved states rely on it, so it must never change."""
 
     def __init__(self, shard_samples: Array, block_samples: int, lanes: int, seed: str, epoch: int) -> None:
         self._samples = int(shard_samples.sum())
         self._lanes = lanes
         self._block_samples = block_samples
-        self._run_rounds = RUN_BLOCKS * block_samples
+        self._buffer_rounds = SHUFFLE_BUFFER_BLOCKS * block_samples
         # Each lane has a sample for each whole round, and the first `_longer_lanes` have one more.
         self._whole_rounds, self._longer_lanes = divmod(self._samples, lanes)
         # A round visits the lanes in strides, so that any part of it reaches all over them.
@@ -72,31 +73,33 @@ class Order:
         self._deficits_before = offsets_of(self._deficits[by_place])
         self._tail_ends = (places[by_place] + 1) * block_samples - self._deficits_before[1:]
 
-    def lanes_of(self, turns: Array) -> Array:
-        rounds, visits = np.divmod(turns, self._lanes)
+    def lanes_of(self, draws: Array) -> Array:
+        """The lane that each draw reads."""
+        rounds, visits = np.divmod(draws, self._lanes)
         return np.where(rounds < self._whole_rounds, visits * self._stride % self._lanes, visits)
 
-    def take(self, turns: Array) -> Taken:
-        lanes = self.lanes_of(turns)
-        depths = self._depths(lanes, turns // self._lanes)
+    def take(self, draws: Array) -> DrawnSamples:
+        """The sample that each draw takes."""
+        lanes = self.lanes_of(draws)
+        depths = self._depths(lanes, draws // self._lanes)
         samples, before, after = self._locate(self._lane_starts(lanes) + depths)
-        runs_needed = (depths + after) // self._run_rounds + 1
-        needed_until = np.minimum(runs_needed * self._run_rounds * self._lanes, self._samples)
+        buffers_needed = (depths + after) // self._buffer_rounds + 1
+        needed_until = np.minimum(buffers_needed * self._buffer_rounds * self._lanes, self._samples)
         # A block that starts before its lane does is also the last of the lane before.
-        return Taken(samples, np.where(before > depths, self._samples, needed_until))
+        return DrawnSamples(samples, np.where(before > depths, self._samples, needed_until))
 
     def _lane_starts(self, lanes: Array) -> Array:
         return np.asarray(lanes * self._whole_rounds + np.minimum(lanes, self._longer_lanes))
 
     def _depths(self, lanes: Array, rounds: Array) -> Array:
         """How far from its lane's start the sample of each round lies."""
-        runs, columns = np.divmod(rounds, self._run_rounds)
-        distinct, inverse = np.unique(runs * self._lanes + lanes, return_inverse=True)
-        distinct_runs, distinct_lanes = np.divmod(distinct[:, None], self._lanes)
-        depths = distinct_runs * self._run_rounds + np.arange(self._run_rounds)
+        buffers, columns = np.divmod(rounds, self._buffer_rounds)
+        distinct, inverse = np.unique(buffers * self._lanes + lanes, return_inverse=True)
+        distinct_buffers, distinct_lanes = np.divmod(distinct[:, None], self._lanes)
+        depths = distinct_buffers * self._buffer_rounds + np.arange(self._buffer_rounds)
         hashes = hashed(self._lane_starts(distinct_lanes) + depths, self._key)
         hashes[depths >= self._whole_rounds] = np.iinfo(np.uint64).max  # The partial round stays last.
-        return np.asarray(runs * self._run_rounds + np.argsort(hashes, axis=1, kind="stable")[inverse, columns])
+        return np.asarray(buffers * self._buffer_rounds + np.argsort(hashes, axis=1, kind="stable")[inverse, columns])
 
     def _locate(self, positions: Array) -> tuple[Array, Array, Array]:
         """The sample at each position, and how many positions of its block lie before it and after it."""

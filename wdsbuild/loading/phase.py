@@ -1,16 +1,19 @@
-"""A phase: the steps of a run from one change of its global batch or its mixture to the next. It is arithmetic.
+"""The phases of a training run. A phase lasts from one change of the global batch or the mixture to the next.
 
-Each dataset has an endless sequence of samples, epoch after epoch, and a step takes the next few of each. So a phase
-need only note where each dataset stood when it began, and any later step follows from that.
+Each dataset is an endless sequence of samples, epoch after epoch, and a step draws the next few of each. So a phase
+holds only its config and the cursors at its start, and the cursors at any later step are computed from those.
+A phase is saved in a Loader's state. `rename` gives the stored key of a field, which must never change.
 """
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 
-from wdsbuild.loading.shares import Shares
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from wdsbuild.loading.shares import MixtureSchedule
 
 _ROOM_FOR_DEBTS = 4
 """In a smaller global batch, making up for earlier rounding could put a count more than a batch off its weight."""
@@ -18,28 +21,27 @@ _URGENT_DEBT = 2
 """A single phase leaves less than this. More shows that short phases keep rounding a dataset away."""
 
 
-@dataclass(frozen=True)
-class Place:
-    """Where a dataset stands in its own sequence."""
+class DatasetCursor(Struct, frozen=True):
+    """A position in one dataset's endless sequence of samples."""
 
     epoch: int
     taken: int
-    """The turns of that epoch that are over."""
+    """The samples that have been drawn in that epoch."""
     lanes: int
-    """The lanes of that epoch's order. They were chosen when it began."""
+    """The number of lanes in that epoch's shuffle. It is fixed when the epoch begins."""
     alone: bool
-    """Whether that epoch began with no other dataset beside this one."""
+    """Whether this was the loader's only dataset when that epoch began."""
 
 
-@dataclass(frozen=True)
-class Progress:
-    """Where a run stands. Datasets are known by their fingerprints, and those that have left keep their places."""
+class LoaderCursor(Struct, frozen=True, rename={"cursors": "places"}):
+    """A position in a training run."""
 
     epoch: int
     """The loader's epoch: the number of the pass."""
     done: int
     """The samples of that pass that have been given."""
-    places: dict[str, Place]
+    cursors: dict[str, DatasetCursor]
+    """By the dataset's fingerprint. A dataset that was removed from the mixture keeps its cursor."""
     drawn: int
     """The samples that have been given since the weights were set."""
     repaying: bool
@@ -51,12 +53,10 @@ class Progress:
     """
 
 
-@dataclass(frozen=True)
-class Demand:
-    """What a loader was asked for. It has only the datasets whose weight is above 0."""
+class Demand(Struct, frozen=True, dict=True, rename={"global_batch_size": "slots"}):
+    """A loader's global batch, and the weights and sizes of its datasets by fingerprint. No weight is 0."""
 
-    slots: int
-    """The global batch."""
+    global_batch_size: int
     pad_last: bool
     is_mixture: bool
     """A mixture's datasets go on across passes. A single dataset begins a new epoch with each pass."""
@@ -66,7 +66,7 @@ class Demand:
 
     @cached_property
     def datasets(self) -> list[str]:
-        """In an order that depends on their content alone."""
+        """The fingerprints, sorted, so that the order in which the datasets were given does not matter."""
         return sorted(self.weights)
 
     @cached_property
@@ -75,16 +75,20 @@ class Demand:
 
     def pass_end(self, done: int = 0) -> int:
         """The samples that a pass has given at its end, if it goes on from `done` in whole steps."""
-        return self.samples if self.pad_last else self.samples - (self.samples - done) % self.slots
+        if self.pad_last:
+            return self.samples
+        return self.samples - (self.samples - done) % self.global_batch_size
 
     def steps(self, done: int = 0) -> range:
         """The steps that are left of a pass after `done` samples."""
-        first = done // self.slots
-        return range(first, first - (done - self.pass_end(done)) // self.slots)
+        first = done // self.global_batch_size
+        return range(first, first - (done - self.pass_end(done)) // self.global_batch_size)
 
-    def start_of(self, dataset: str, epoch: int) -> Place:
+    def epoch_start(self, dataset: str, epoch: int) -> DatasetCursor:
         """The start of one of a dataset's epochs, with a lane for each sample that it gives to a step."""
-        return Place(epoch, 0, math.ceil(self.weights[dataset] * self.slots), len(self.weights) == 1)
+        return DatasetCursor(
+            epoch, 0, math.ceil(self.weights[dataset] * self.global_batch_size), len(self.weights) == 1
+        )
 
     def has_weights(self, weights: Mapping[str, float]) -> bool:
         """Whether these are its weights, but for the rounding of floats."""
@@ -92,88 +96,92 @@ class Demand:
         return own.keys() == weights.keys() and all(math.isclose(own[key], weights[key], rel_tol=1e-12) for key in own)
 
 
-@dataclass(frozen=True)
-class Phase:
-    demand: Demand
-    start: Progress
+class Phase(Struct, frozen=True, dict=True, rename={"config": "demand"}):
+    """The steps of a run that have one config, from the cursor `start` on."""
+
+    config: Demand
+    start: LoaderCursor
 
     @classmethod
-    def first(cls, demand: Demand) -> "Phase":
-        """The phase of a run that has not changed."""
-        places = {dataset: demand.start_of(dataset, 0) for dataset in demand.datasets}
-        return cls(demand, Progress(epoch=0, done=0, places=places, drawn=0, owed={}, repaying=False))
+    def first(cls, config: Demand) -> "Phase":
+        """The phase with which a run begins."""
+        cursors = {dataset: config.epoch_start(dataset, 0) for dataset in config.datasets}
+        return cls(config, LoaderCursor(epoch=0, done=0, cursors=cursors, drawn=0, owed={}, repaying=False))
 
     @cached_property
-    def shares(self) -> Shares:
+    def schedule(self) -> MixtureSchedule:
         owed = self.start.owed if self.start.repaying else {}
-        datasets = self.demand.datasets
-        return Shares([self.demand.weights[key] for key in datasets], [owed.get(key, 0) for key in datasets])
+        datasets = self.config.datasets
+        return MixtureSchedule([self.config.weights[key] for key in datasets], [owed.get(key, 0) for key in datasets])
 
     def steps(self, epoch: int) -> range:
-        """The steps that this phase has of a pass."""
-        return self.demand.steps(self._done_before(epoch))
+        """The steps of a pass that belong to this phase."""
+        return self.config.steps(self._done_before(epoch))
 
     def done(self, epoch: int, step: int) -> int:
         """The samples of a pass that come before `step`."""
-        return min(step * self.demand.slots + self._done_before(epoch) % self.demand.slots, self.demand.samples)
+        global_batch = self.config.global_batch_size
+        return min(step * global_batch + self._done_before(epoch) % global_batch, self.config.samples)
 
     def _done_before(self, epoch: int) -> int:
         """The samples of a pass that earlier phases gave."""
         return self.start.done if epoch == self.start.epoch else 0
 
-    def progress(self, epoch: int, step: int) -> Progress:
-        """Where the run stands before a step of this phase."""
+    def cursor_at(self, epoch: int, step: int) -> LoaderCursor:
+        """The cursor before a step of this phase."""
         start = self.start
-        demand = self.demand
+        config = self.config
         done = self.done(epoch, step)
         passes = epoch - start.epoch
         given = done - start.done
         if passes:
-            given += demand.pass_end(start.done) + (passes - 1) * demand.pass_end()
+            given += config.pass_end(start.done) + (passes - 1) * config.pass_end()
 
-        places = dict(start.places)
-        for dataset, (before, after) in zip(demand.datasets, self.shares.counts([start.drawn, start.drawn + given])):
-            place = places[dataset]
-            if demand.is_mixture:
-                epochs, taken = divmod(place.taken + after - before, demand.sizes[dataset])
+        cursors = dict(start.cursors)
+        for dataset, (before, after) in zip(config.datasets, self.schedule.counts([start.drawn, start.drawn + given])):
+            cursor = cursors[dataset]
+            if config.is_mixture:
+                epochs, taken = divmod(cursor.taken + after - before, config.sizes[dataset])
             else:
                 epochs, taken = passes, done
-            places[dataset] = replace(demand.start_of(dataset, place.epoch + epochs) if epochs else place, taken=taken)
-        return replace(start, epoch=epoch, done=done, places=places, drawn=start.drawn + given)
+            cursors[dataset] = replace(
+                config.epoch_start(dataset, cursor.epoch + epochs) if epochs else cursor, taken=taken
+            )
+        return replace(start, epoch=epoch, done=done, cursors=cursors, drawn=start.drawn + given)
 
-    def followed_by(self, demand: Demand, epoch: int, step: int) -> "Phase":
-        """The phase in which `demand` takes over before a step of this one."""
-        now = self.progress(epoch, step)
-        if demand.has_weights(self.demand.weights):
-            demand = replace(demand, weights=self.demand.weights)
+    def followed_by(self, config: Demand, epoch: int, step: int) -> "Phase":
+        """The phase in which `config` takes over before a step of this one."""
+        now = self.cursor_at(epoch, step)
+        if config.has_weights(self.config.weights):
+            config = replace(config, weights=self.config.weights)
         else:
-            owed = self._owed(now.drawn, demand.weights)
-            repaying = demand.slots >= _ROOM_FOR_DEBTS or max(map(abs, owed.values())) >= _URGENT_DEBT
+            owed = self._owed(now.drawn, config.weights)
+            repaying = config.global_batch_size >= _ROOM_FOR_DEBTS or max(map(abs, owed.values())) >= _URGENT_DEBT
             now = replace(now, drawn=0, owed=owed, repaying=repaying)
-        if demand.samples < self.demand.samples:  # The pass is shorter now, and as large a part of it is over.
-            now = replace(now, done=now.done * demand.samples // self.demand.samples)
-        return begun(demand, now)
+        if config.samples < self.config.samples:  # The pass is shorter now, and as large a part of it is over.
+            now = replace(now, done=now.done * config.samples // self.config.samples)
+        return begin_phase(config, now)
 
     def _owed(self, drawn: int, weights: Mapping[str, float]) -> dict[str, float]:
         """By how many samples each dataset of `weights` is short, after `drawn` under this phase's weights."""
         owed = dict.fromkeys(sorted(weights), 0.0)
-        whole = sum(map(Fraction, self.demand.weights.values()))
-        for dataset, (count,) in zip(self.demand.datasets, self.shares.counts([drawn])):
+        whole = sum(map(Fraction, self.config.weights.values()))
+        for dataset, (count,) in zip(self.config.datasets, self.schedule.counts([drawn])):
             if dataset in owed:
-                due = drawn * Fraction(self.demand.weights[dataset]) / whole
+                due = drawn * Fraction(self.config.weights[dataset]) / whole
                 owed[dataset] = self.start.owed.get(dataset, 0) + float(due - count)
         # What is owed to datasets that have left is written off.
         total = math.fsum(owed.values())
         return {dataset: round(debt - total * weights[dataset], 9) for dataset, debt in owed.items()}
 
 
-def begun(demand: Demand, now: Progress) -> Phase:
-    """The phase in which the datasets of `demand` go on from their places in `now`, or start if they have none."""
-    places = dict(now.places)
-    for dataset in demand.datasets:
-        place = places.get(dataset, demand.start_of(dataset, 0))
+def begin_phase(config: Demand, now: LoaderCursor) -> Phase:
+    """A new phase. Each dataset of `config` goes on from its cursor in `now`, or starts if it has none."""
+    cursors = dict(now.cursors)
+    for dataset in config.datasets:
+        cursor = cursors.get(dataset, config.epoch_start(dataset, 0))
         # An epoch keeps its order once it has begun.
-        taken = min(place.taken, demand.sizes[dataset])
-        places[dataset] = replace(place, taken=taken) if taken else demand.start_of(dataset, place.epoch)
-    done = min(now.done, demand.samples) if demand.is_mixture else places[demand.datasets[0]].taken
-    return Phase(demand, replace(now, done=done, places=dict(sorted(places.items()))))
+        taken = min(cursor.taken, config.sizes[dataset])
+        cursors[dataset] = replace(cursor, taken=taken) if taken else config.epoch_start(dataset, cursor.epoch)
+    done = min(now.done, config.samples) if config.is_mixture else cursors[config.datasets[0]].taken
+    return Phase(config, replace(now, done=done, cursors=dict(sorted(cursors.items()))))

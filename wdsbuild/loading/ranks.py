@@ -1,6 +1,6 @@
-"""Which share of the data this process reads: its rank in the job, and its place among a DataLoader's workers.
+"""Which share of the data this process reads: its rank in the job, and its index among a DataLoader's workers.
 
-No framework is imported here. If the program has not imported one, that one runs no job.
+No framework is imported here. One that the program has not imported cannot have a process group.
 """
 
 import inspect

@@ -26,7 +26,7 @@ class _Node(NamedTuple):
     owed: Fraction
 
 
-class _Split(NamedTuple):
+class _Branch(NamedTuple):
     left: int
     right: int
     share: int
@@ -35,10 +35,12 @@ class _Split(NamedTuple):
     """What the left side has before the first sample: its debt, and the half that rounds to the nearest."""
 
 
-class Shares:
-    """Divides samples by `weights`, which are above 0. `owed` are samples that each dataset is to get beyond its share.
+class MixtureSchedule:
+    """Divides samples between datasets by their `weights`, which are above 0.
 
-    >>> Shares([0.6, 0.3, 0.1], owed=[0, 0, 0]).counts([1, 4, 10**12]).tolist()
+    `owed` has the samples that each dataset is to give beyond its share, to make up for earlier rounding.
+
+    >>> MixtureSchedule([0.6, 0.3, 0.1], owed=[0, 0, 0]).counts([1, 4, 10**12]).tolist()
     [[1, 2, 600000000000], [0, 1, 300000000000], [0, 1, 100000000000]]
     """
 
@@ -46,21 +48,21 @@ class Shares:
         nodes = [_Node(Fraction(weights[leaf]), leaf, Fraction(owed[leaf])) for leaf in range(len(weights))]
         heapq.heapify(nodes)
         self._leaves = len(nodes)
-        self._splits: list[_Split] = []
+        self._branches: list[_Branch] = []
         while len(nodes) > 1:
             left = heapq.heappop(nodes)
             right = heapq.heappop(nodes)
-            both = _Node(left.weight + right.weight, self._leaves + len(self._splits), left.owed + right.owed)
+            both = _Node(left.weight + right.weight, self._leaves + len(self._branches), left.owed + right.owed)
             share = left.weight / both.weight
             start = left.owed - share * both.owed + Fraction(1, 2)
-            self._splits.append(_Split(left.number, right.number, int(share * 2**_BITS), int(start * 2**_BITS)))
+            self._branches.append(_Branch(left.number, right.number, int(share * 2**_BITS), int(start * 2**_BITS)))
             heapq.heappush(nodes, both)
 
     def counts(self, totals: Sequence[int]) -> Array:
         """Python integers, by dataset and total: how many of so many samples that dataset gives."""
-        counts = [np.array(totals, object)] * (self._leaves + len(self._splits))  # The last is the root's.
-        for node, split in reversed(list(enumerate(self._splits, self._leaves))):
-            rounded = (counts[node] * split.share + split.start) >> _BITS
-            counts[split.left] = np.minimum(np.maximum(rounded, 0), counts[node])
-            counts[split.right] = counts[node] - counts[split.left]
+        counts = [np.array(totals, object)] * (self._leaves + len(self._branches))  # The last is the root's.
+        for node, branch in reversed(list(enumerate(self._branches, self._leaves))):
+            rounded = (counts[node] * branch.share + branch.start) >> _BITS
+            counts[branch.left] = np.minimum(np.maximum(rounded, 0), counts[node])
+            counts[branch.right] = counts[node] - counts[branch.left]
         return np.array(counts[: self._leaves], object)

@@ -38,7 +38,7 @@ class Sources:
         return cls(names, quotas, orders[split].shuffle_seed) if any(quotas) else cls([], [])
 
     def numbers(self, samples: Array) -> Array:
-        """The source of each of these samples, as its place in `names`. Without names, 0."""
+        """The source of each of these samples, as an index into `names`. Without names, 0."""
         if not self.names:
             return np.zeros(len(samples), np.int64)
         if self.shuffle_seed is not None:

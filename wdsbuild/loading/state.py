@@ -1,4 +1,4 @@
-"""A Loader's state: how it is written, and how one is checked and taken up."""
+"""A Loader's state: saving it, checking it, and resuming from it. Only the newest version is written."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import msgspec
 
 from wdsbuild.errors import UsageError, listing, warn
 from wdsbuild.loading.arguments import checked
-from wdsbuild.loading.phase import Demand, Phase, Place, Progress, begun
+from wdsbuild.loading.phase import DatasetCursor, Demand, LoaderCursor, Phase, begin_phase
 from wdsbuild.options import values
 
 _WITHOUT_PHASE = 1
@@ -17,7 +17,7 @@ _NESTED_PHASE = 2
 """The version that has its phase as nested dicts, under the further key `phase`."""
 _VERSION = 3
 
-_OR_LOOSELY = "or pass strict=False to go on with"
+_OR_NOT_STRICT = "or pass strict=False to go on with"
 
 
 class LoaderState(TypedDict):
@@ -38,10 +38,10 @@ class LoaderState(TypedDict):
 
 
 @dataclass(frozen=True)
-class Run:
-    """A Loader's arguments, as far as its state depends on them."""
+class Checkpointer:
+    """Makes and loads a Loader's states. It holds the Loader's arguments that a state depends on."""
 
-    demand: Demand
+    config: Demand
     seed: int
     shuffle: bool
     names: Mapping[str, str]
@@ -53,7 +53,7 @@ class Run:
             dataset=msgspec.json.encode(phase, order="sorted").decode(),
             seed=self.seed,
             shuffle=self.shuffle,
-            global_batch_size=self.demand.slots,
+            global_batch_size=self.config.global_batch_size,
             epoch=epoch,
             step=step,
         )
@@ -71,41 +71,43 @@ class Run:
         self._require(state, "shuffle", self.shuffle, "Pass the same shuffle")
         epoch = checked("The state's epoch", state["epoch"], values.whole)
         step = checked("The state's step", state["step"], values.whole)
-        slots = checked("The state's global_batch_size", state["global_batch_size"], values.positive)
-        saved = None if state["order_version"] == _WITHOUT_PHASE else _phase_of(state, self.demand, epoch, step)
-        weights = saved.demand.weights if saved else {str(state["dataset"]): 1.0}
+        global_batch = checked("The state's global_batch_size", state["global_batch_size"], values.positive)
+        saved = None if state["order_version"] == _WITHOUT_PHASE else _checked_phase(state, self.config, epoch, step)
+        weights = saved.config.weights if saved else {str(state["dataset"]): 1.0}
 
         if strict:
             self._require_weights(weights)
-            remedy = f"Choose batch_size so that batch_size * world_size stays the same, {_OR_LOOSELY} another"
-            self._require(state, "global_batch_size", self.demand.slots, remedy)
+            remedy = f"Choose batch_size so that batch_size * world_size stays the same, {_OR_NOT_STRICT} another"
+            self._require(state, "global_batch_size", self.config.global_batch_size, remedy)
         else:
-            self._warn_of_replacement(weights.keys(), saved.start.places.keys() if saved else weights.keys())
+            self._warn_of_replacement(weights.keys(), saved.start.cursors.keys() if saved else weights.keys())
 
         if saved is None:
-            return self._resume_dataset(str(state["dataset"]), slots, epoch, step, strict)
-        if saved.demand == self.demand:
+            return self._resume_version_1(str(state["dataset"]), global_batch, epoch, step, strict)
+        if saved.config == self.config:
             return saved, epoch, step
-        phase = saved.followed_by(self.demand, epoch, step)
+        phase = saved.followed_by(self.config, epoch, step)
         return phase, epoch, phase.steps(epoch).start
 
-    def _resume_dataset(self, dataset: str, slots: int, epoch: int, step: int, strict: bool) -> tuple[Phase, int, int]:
-        """As `resume`, for a state without a phase."""
-        demand = self.demand
-        if dataset in demand.sizes:
-            steps = len(demand.steps()) if strict else -(-demand.sizes[dataset] // slots)
+    def _resume_version_1(
+        self, dataset: str, global_batch: int, epoch: int, step: int, strict: bool
+    ) -> tuple[Phase, int, int]:
+        """As `resume`, for a state of version 1, which has no phase."""
+        config = self.config
+        if dataset in config.sizes:
+            steps = len(config.steps()) if strict else -(-config.sizes[dataset] // global_batch)
             if step > steps:
                 raise UsageError(f"The state is at step {step:,}, but an epoch has {steps:,}. Pass the same pad_last.")
         if (
-            not demand.is_mixture
-            and (demand.datasets, demand.slots) == ([dataset], slots)
-            and step <= len(demand.steps())
+            not config.is_mixture
+            and (config.datasets, config.global_batch_size) == ([dataset], global_batch)
+            and step <= len(config.steps())
         ):
-            return Phase.first(demand), epoch, step
-        taken = step * slots
-        done = min(taken, demand.sizes.get(dataset, 0))
-        places = {dataset: Place(epoch, taken, lanes=slots, alone=True)}
-        phase = begun(demand, Progress(epoch, done, places, drawn=0, owed={}, repaying=False))
+            return Phase.first(config), epoch, step
+        taken = step * global_batch
+        done = min(taken, config.sizes.get(dataset, 0))
+        cursors = {dataset: DatasetCursor(epoch, taken, lanes=global_batch, alone=True)}
+        phase = begin_phase(config, LoaderCursor(epoch, done, cursors, drawn=0, owed={}, repaying=False))
         return phase, epoch, phase.steps(epoch).start
 
     def _require(self, state: Mapping[str, object], key: str, own: object, remedy: str) -> None:
@@ -115,8 +117,8 @@ class Run:
             )
 
     def _require_weights(self, saved: Mapping[str, float]) -> None:
-        own = self.demand.weights
-        if self.demand.has_weights(saved):
+        own = self.config.weights
+        if self.config.has_weights(saved):
             return
         changes = [
             f"{self.names.get(dataset, f'the dataset {dataset}')} had {saved.get(dataset, 0):.6g} "
@@ -125,15 +127,15 @@ class Run:
             if own.get(dataset) != saved.get(dataset)
         ]
         if own.keys() == saved.keys():
-            raise UsageError(f"The state has other weights: {listing(changes)}. Pass the same, {_OR_LOOSELY} these.")
+            raise UsageError(f"The state has other weights: {listing(changes)}. Pass the same, {_OR_NOT_STRICT} these.")
         raise UsageError(
             f"The state was saved with another dataset or split. Of the weight, {listing(changes)}. "
-            f"Open what it was saved on, or a copy, {_OR_LOOSELY} what is open now."
+            f"Open what it was saved on, or a copy, {_OR_NOT_STRICT} what is open now."
         )
 
     def _warn_of_replacement(self, in_use: Collection[str], known: Collection[str]) -> None:
         """Warn if one dataset has gone and another is new. It may be the same one built again, which would repeat."""
-        new = [self.names[dataset] for dataset in self.demand.weights if dataset not in known]
+        new = [self.names[dataset] for dataset in self.config.weights if dataset not in known]
         gone = sum(dataset not in self.names for dataset in in_use)
         if new and gone:
             warn(
@@ -142,7 +144,7 @@ class Run:
             )
 
     def _listing(self) -> str:
-        return listing(self.names[dataset] for dataset in self.demand.weights)
+        return listing(self.names[dataset] for dataset in self.config.weights)
 
 
 def _decode_phase(state: Mapping[str, object]) -> Phase:
@@ -160,22 +162,22 @@ def _decode_phase(state: Mapping[str, object]) -> Phase:
         raise _damaged(f"its phase is not as expected ({error})") from None
 
 
-def _phase_of(state: Mapping[str, object], own: Demand, epoch: int, step: int) -> Phase:
-    """The phase in a state, checked. `own` is the demand of the loader that is to take it up."""
+def _checked_phase(state: Mapping[str, object], own: Demand, epoch: int, step: int) -> Phase:
+    """The phase in a state, checked. `own` is the config of the loader that loads it."""
     phase = _decode_phase(state)
-    demand = phase.demand
+    config = phase.config
     start = phase.start
-    sizes = demand.sizes | own.sizes
+    sizes = config.sizes | own.sizes
     is_sound = (
-        demand.slots == state["global_batch_size"]
-        and (len(demand.weights) == 1 or (demand.is_mixture and demand.weights))
-        and demand.weights.keys() == demand.sizes.keys() <= start.places.keys()
-        and all(0 < weight <= 1 for weight in demand.weights.values())
-        and all(0 < size == sizes[dataset] for dataset, size in demand.sizes.items())
-        and all(min(place.epoch, place.taken, place.lanes - 1) >= 0 for place in start.places.values())
+        config.global_batch_size == state["global_batch_size"]
+        and (len(config.weights) == 1 or (config.is_mixture and config.weights))
+        and config.weights.keys() == config.sizes.keys() <= start.cursors.keys()
+        and all(0 < weight <= 1 for weight in config.weights.values())
+        and all(0 < size == sizes[dataset] for dataset, size in config.sizes.items())
+        and all(min(cursor.epoch, cursor.taken, cursor.lanes - 1) >= 0 for cursor in start.cursors.values())
         and all(abs(debt) < 2**63 for debt in start.owed.values())
         and start.drawn >= 0
-        and 0 <= start.done <= demand.samples
+        and 0 <= start.done <= config.samples
     )
     if not is_sound:
         raise _damaged("its phase contradicts itself")
