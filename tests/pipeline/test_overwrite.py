@@ -2,8 +2,6 @@
 
 import errno
 import os
-import shutil
-from pathlib import Path
 
 import pytest
 
@@ -135,13 +133,10 @@ EDITS = {
 }
 
 
-@pytest.mark.parametrize("release", ["this", "1.0"])
 @pytest.mark.parametrize("edit", [None, *EDITS])
-def test_only_an_unedited_card_is_replaced(corpus, out, capsys, release, edit):
+def test_only_an_unedited_card_is_replaced(corpus, out, capsys, edit):
     build(corpus, out)
     card = out / "README.md"
-    if release == "1.0":
-        shutil.copy(Path(__file__).parent.parent / "data/release-1.0/finished/README.md", card)
     if edit:
         card.write_bytes(EDITS[edit](card.read_bytes()))
     before = card.read_bytes()

@@ -3,10 +3,8 @@
 `python recipes.py FOLDER` records what the installed release gives. Never record over an older one.
 """
 
-import inspect
 import json
 import random
-import re
 import subprocess
 import sys
 import tempfile
@@ -108,31 +106,6 @@ def batches_after(loader):
     return [xxhash.xxh32_hexdigest(text.encode()) for text in as_text]
 
 
-def public_callables():
-    found = {"torch.loader": wdsbuild.torch.loader, "jax.loader": wdsbuild.jax.loader}
-    for name in set(wdsbuild.__all__) - {"__version__", "Error"}:
-        found[name] = value = getattr(wdsbuild, name)
-        for attribute, member in vars(value).items() if inspect.isclass(value) else ():
-            if inspect.isfunction(member) and not attribute.startswith("_"):
-                found[f"{name}.{attribute}"] = member
-    return dict(sorted(found.items()))
-
-
-def parameters(function):
-    """Each one's name, kind and default. A catch-all has no name that a caller could use."""
-    return [
-        [name, parameter.kind.name, repr(parameter.default)]
-        for name, parameter in inspect.signature(function).parameters.items()
-        if parameter.kind != parameter.VAR_KEYWORD
-    ]
-
-
-def flags(command):
-    full_help = "--help-all" if command in ("build", "tokenize") else "--help"
-    shown = subprocess.check_output([sys.executable, "-m", "wdsbuild", command, full_help], text=True)
-    return sorted(set(re.findall(r"^  (--[a-z-]+)", shown, re.MULTILINE)))
-
-
 def record(folder):
     folder = Path(folder).resolve()
     folder.mkdir(parents=True)
@@ -147,10 +120,6 @@ def record(folder):
             recorded["loaders"][name] = {"state": loader.state_dict(), "batches": batches_after(loader)}
         finished = ["build", *FINISHED, "--out", folder / "finished", "--url-prefix", "finished"]
         subprocess.run([sys.executable, "-m", "wdsbuild", *finished], check=True)
-    recorded["interface"] = {
-        "callables": {name: parameters(function) for name, function in public_callables().items()},
-        "flags": {command: flags(command) for command in ("build", "inspect", "verify", "report")},
-    }
     for name, entries in recorded.items():
         lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items())
         (folder / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -2,7 +2,9 @@
 
 import inspect
 import json
+import re
 import shutil
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
@@ -74,21 +76,40 @@ def test_a_finished_dataset_is_replaced_whole(inputs):
     for out in ("out", "fresh"):
         wdsbuild.build("c.jsonl", out, tokenizer="bytes", seq_len=64, prefix="new", overwrite=True, workers=1)
     old, new = ({path.relative_to(out) for path in Path(out).rglob("*")} for out in ("out", "fresh"))
-    assert old == new and Path("out/README.md").read_bytes() == Path("fresh/README.md").read_bytes()
+    assert old == new
+
+
+def test_a_card_without_a_checksum_is_kept_until_it_is_deleted(inputs, capsys):
+    shutil.copytree(RECORDED / "finished", "out")
+    options = {"tokenizer": "bytes", "seq_len": 64, "overwrite": True, "workers": 1}
+    card = Path("out/README.md")
+    wdsbuild.build("c.jsonl", "out", prefix="new", **options)
+    assert card.read_bytes() == (RECORDED / "finished/README.md").read_bytes()
+    assert 'path: "new-train-' in capsys.readouterr().err
+    card.unlink()
+    wdsbuild.build("c.jsonl", "out", prefix="newer", **options)
+    assert 'path: "newer-train-' in card.read_text()
 
 
 @pytest.mark.parametrize("name", recorded("interface")["callables"])
-def test_an_old_call_still_binds(name):
-    was = recorded("interface")["callables"][name]
+def test_a_documented_call_still_binds(name):
+    signature = inspect.signature(attrgetter(name)(wdsbuild))
+    documented = recorded("interface")["callables"][name]
+    by_name = {key: key for key, _, _ in documented}
+    positional = [key for key, kind, _ in documented if kind != "KEYWORD_ONLY"]
+    required = [key for key, _, default in documented if default == repr(inspect.Parameter.empty)]
+    assert signature.bind(**by_name).arguments == by_name
+    assert list(signature.bind(*positional).arguments) == positional
+    signature.bind(**dict.fromkeys(required))
+
+    defaults = {key: default for key, _, default in documented}
     if name == "Loader":  # Without rank and world_size, it finds those of the job.
-        was = [[key, kind, "None" if key in ("rank", "world_size") else default] for key, kind, default in was]
-    now = recipes.parameters(recipes.public_callables()[name])
-    positional = [parameter for parameter in was if parameter[1] != "KEYWORD_ONLY"]
-    assert now[: len(positional)] == positional
-    assert [parameter for parameter in was if parameter not in now] == []
-    assert [added for added in now if added not in was and added[2] == repr(inspect.Parameter.empty)] == []
+        defaults |= {"rank": "None", "world_size": "None"}
+    for key in defaults.keys() - required:
+        assert repr(signature.parameters[key].default) == defaults[key]
 
 
 @pytest.mark.parametrize("command", recorded("interface")["flags"])
-def test_an_old_flag_is_still_there(command):
-    assert set(recorded("interface")["flags"][command]) <= set(recipes.flags(command))
+def test_a_documented_flag_is_still_there(command):
+    shown = run(command, "--help-all" if command == "build" else "--help").stdout
+    assert set(recorded("interface")["flags"][command]) <= set(re.findall(r"^  (--[a-z-]+)", shown, re.MULTILINE))

@@ -20,19 +20,6 @@ configs:
 """
 _UNFINISHED_BODY = "\n\nThis build is unfinished. Wait for it, or run its command again to resume it.\n"
 
-# The cards of release 1.0 have no checksum, so they are known by their wording.
-_CARD_WITHOUT_CHECKSUM = re.compile(
-    rb"---\ntags:\n- webdataset\n- wdsbuild\nconfigs:\n"
-    rb'(?:- config_name: "\S+"\n  data_files:\n(?:  - split: "\S+"\n    path: "\S+"\n)*)+---\n'
-    rb"<!-- Written by wdsbuild\. Remove this line to keep your own changes\. -->\n\n# WebDataset shards\n\n"
-    rb"Made from [\d,]+ documents\. `manifest\.json` has the recipe, the tokenizer, the checksums and the ledger\.\n\n"
-    rb"\| split \| samples \| size \| shards \| members \|\n\|---\|--:\|--:\|--:\|---\|\n"
-    rb"(?:\| \S+ \| [\d,]+ \| [\d,]+ \w+ \| [\d,]+ \| [\w., ]+ \|\n)+\n"
-    rb"From this folder:\n\n```python\nimport wdsbuild\n"
-    rb"batches = wdsbuild\.Loader\('\.', split='\S+', batch_size=8\)\n"
-    rb"samples = wdsbuild\.webdataset\('\.', split='\S+'\)  # a stock wds\.WebDataset\n```\n"
-)
-
 
 def render(manifest: Manifest) -> bytes:
     """The card. Its head lists the shards, or `load_dataset` would take side files for data."""
@@ -62,7 +49,7 @@ def is_unedited(card: bytes) -> bool:
     """Whether wdsbuild wrote every byte of `card`."""
     mark = _MARK_PATTERN.search(card)
     if mark is None:
-        return bool(_CARD_WITHOUT_CHECKSUM.fullmatch(card))
+        return False
     return xxhash.xxh3_64_hexdigest(card[: mark.start()] + card[mark.end() :]) == mark[1].decode()
 
 
