@@ -1,7 +1,8 @@
 """The shuffle of one dataset in one epoch. It is computed on demand: nothing is stored for each sample or block.
 
-An epoch lays the blocks end to end in a seeded order, and cuts that sequence into lanes, which are interleaved: a round
-draws one sample from every lane. Each lane is cut into shuffle buffers, and the samples of a buffer are shuffled.
+An epoch lays the blocks end to end in a seeded order, and cuts that sequence into lanes, which are interleaved: a
+round draws one sample from every lane. Each lane is cut into shuffle buffers, and the samples of a buffer are
+shuffled.
 
     sequence   | block 7   | block 2   | block 9 | block 0   | block 4   | ...
     lanes      | 0                           | 1                           | ...

@@ -1,9 +1,9 @@
 """How many of a mixture's first n samples each dataset gives, for any n at once.
 
-The datasets are the leaves of a binary tree. Each node divides its samples between its two sides by weight, and rounds
-to the nearest. So counts never go down, and add up to n. A rounding is off by at most half a sample, and a leaf bears
-its share of each one above it. The tree is Huffman's, where weights grow towards the root at least as fast as
-Fibonacci's numbers. That keeps a count within 1.7 samples of its share, however many datasets there are.
+The datasets are the leaves of a binary tree. Each node divides its samples between its two sides by weight, and
+rounds to the nearest. So counts never go down, and add up to n. A rounding is off by at most half a sample, and a
+leaf bears its share of each one above it. The tree is Huffman's, where weights grow towards the root at least as
+fast as Fibonacci's numbers. That keeps a count within 1.7 samples of its share, however many datasets there are.
 """
 
 import heapq
