@@ -33,7 +33,7 @@ class Picker(Protocol):
 
     @property
     def advice(self) -> str:
-        """What a user should do about a file that has none of the marks."""
+        """What a user should do about a file that has none of the expected fields."""
 
     def __call__(self, record: object, /) -> Content:
         """Raises Skip, or BadData for a record that is wrong."""
@@ -128,7 +128,7 @@ class Projection:
     marks: tuple[str, ...]
     columns: tuple[str, ...] | None
     needed: tuple[str, ...] = ()
-    """The paths that the file should have, beside one of the marks."""
+    """The paths that the file should have, beside one of the expected fields."""
 
     @classmethod
     def of_all_fields(cls, picker: Picker) -> "Projection":
@@ -211,17 +211,17 @@ def matching(names: Iterable[Name], paths: Iterable[str]) -> list[Name]:
 
 
 class NoText(BadData):
-    """A file has none of the picker's marks."""
+    """A file has none of the fields that the picker expects."""
 
 
 def no_text(fields: Iterable[object], picker: Picker) -> NoText:
-    """The fault of a file that has none of the picker's marks."""
-    marks = " or ".join(f'"{mark}"' for mark in picker.marks)
+    """The fault of a file that has none of the fields that the picker expects."""
+    paths = " or ".join(f'"{path}"' for path in picker.marks)
     names = list(fields)
     found = listing(names, 30) or "no fields"
     if matching(names, _ID_FIELDS):
-        return NoText(f"no {marks} field (found: {found}). {TOKENIZED}. If another field has that: {picker.advice}")
-    return NoText(f"no {marks} field (found: {found}). {picker.advice} If it is no data, leave it out, as with a glob")
+        return NoText(f"no {paths} field (found: {found}). {TOKENIZED}. If another field has that: {picker.advice}")
+    return NoText(f"no {paths} field (found: {found}). {picker.advice} If it is no data, leave it out, as with a glob")
 
 
 def child(value: object, key: str) -> object:

@@ -36,7 +36,7 @@ class Located(msgspec.Struct, frozen=True):
     files: tuple[LocatedFile, ...]
     text_key: str | None
     """None if the records are examples."""
-    marks: tuple[str, ...]
+    marks: tuple[str, ...] = msgspec.field(name="marks")
     is_transformed: bool
     encoding: str | None
     separator: str | None
@@ -128,7 +128,7 @@ def _read(
 
 @dataclass(frozen=True)
 class _Examples:
-    """Cuts a file as a picker of examples with these marks does."""
+    """Cuts a file as a picker of examples that expects these fields does."""
 
     marks: tuple[str, ...]
     columns = None
