@@ -156,13 +156,13 @@ class Turns(Column):
     encoding = "json"
 
     def encode(self, rows: Rows) -> Encoded:
-        return Encoded.of_values(turns.encode(rows))
+        return Encoded.of_values(turns.encode_turns(rows))
 
     def decode_value(self, value: memoryview) -> dict[str, Array]:
-        return turns.decode(value, self.layout)
+        return turns.decode_turns(value, self.layout)
 
     def most_value_bytes(self, lengths: Array) -> Array:
-        return turns.most_bytes(lengths, self.layout)
+        return turns.most_turn_bytes(lengths, self.layout)
 
 
 class Text(Column):

@@ -30,10 +30,10 @@ class _Turn(msgspec.Struct, forbid_unknown_fields=True):
 _DECODER = msgspec.json.Decoder(Annotated[list[_Turn], msgspec.Meta(min_length=1)])
 
 
-def encode(rows: Rows) -> list[bytes]:
+def encode_turns(rows: Rows) -> list[bytes]:
     """Each row's turns. Every row has a trained token, since routing drops the examples that have none.
 
-    >>> encode(Rows({IDS: np.array([7, 8, 9, 10]), MASK: np.array([0, 1, 1, 0])}, lengths=np.array([4])))
+    >>> encode_turns(Rows({IDS: np.array([7, 8, 9, 10]), MASK: np.array([0, 1, 1, 0])}, lengths=np.array([4])))
     [b'[{"input_ids": [7], "labels": [8, 9], "trailing_ids": [10]}]']
     """
     text, places = _spell(rows.columns[IDS])
@@ -57,7 +57,7 @@ def encode(rows: Rows) -> list[bytes]:
     return values
 
 
-def decode(value: memoryview, layout: Layout) -> dict[str, Array]:
+def decode_turns(value: memoryview, layout: Layout) -> dict[str, Array]:
     """The columns of the row whose turns these are."""
     try:
         turns = _DECODER.decode(value)
@@ -78,7 +78,7 @@ def decode(value: memoryview, layout: Layout) -> dict[str, Array]:
     }
 
 
-def most_bytes(lengths: Array, layout: Layout) -> Array:
+def most_turn_bytes(lengths: Array, layout: Layout) -> Array:
     """The size of rows whose ids all have the most digits, and in which every other token is trained."""
     digits = len(str(np.iinfo(layout.dtype).max))
     turn_bytes = len(_TURN % (b"", b"", b"") + _COMMA)
