@@ -377,7 +377,7 @@ def test_a_full_disk_is_told_as_such_through_pyarrow(out, format, monkeypatch):
     def fail(self, data):
         raise StorageError("No space left")
 
-    monkeypatch.setattr("wdsbuild.containers.files.HashedFile.write", fail)
+    monkeypatch.setattr("wdsbuild.containers.base.HashedFile.write", fail)
     with pytest.raises(StorageError, match="No space left"):
         build(iter(DOCUMENTS), out, format=format)
     assert not [name for name in storage.children(str(out)) + storage.children(f"{out}/train") if "000000" in name]

@@ -22,7 +22,7 @@ from wdsbuild import storage
 from wdsbuild.cli import main
 from wdsbuild.containers.base import ShardTarget, StoredSplit
 from wdsbuild.containers.layout import Layout
-from wdsbuild.containers.mds import shard as shard_files
+from wdsbuild.containers.mds import container as shard_files
 from wdsbuild.containers.mds.columns import column_of
 from wdsbuild.containers.mds.container import Mds
 from wdsbuild.dataset.opened import OpenDataset

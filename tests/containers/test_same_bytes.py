@@ -13,8 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from wdsbuild.containers.webdataset.blocks import BlockWriter
-from wdsbuild.containers.webdataset.codecs import JsonList
-from wdsbuild.containers.webdataset.tar import END
+from wdsbuild.containers.webdataset.tar import END, JsonList
 
 
 def test_compressors_at_different_addresses_write_the_same_shard():

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wdsbuild.packing import mixing
-from wdsbuild.packing.best_fit import best_fit
+from wdsbuild.packing.packers import best_fit
 from wdsbuild.packing.permutation import Permutation
 
 

@@ -2,7 +2,6 @@
 
 base.py       Container: what each kind of file must be able to do
 table.py      the table of the containers, by --format
-files.py      a shard's file, written and read with its checksum
 layout.py     what a split's samples hold, and the five kinds of sample
 sizing.py     how many shards a split gets
 webdataset/   tar shards, and the only code that knows of tar

@@ -15,8 +15,7 @@ import numpy as np
 import xxhash
 
 from wdsbuild import storage
-from wdsbuild.containers.base import Container, Shard, ShardTarget, StoredSplit
-from wdsbuild.containers.files import checked_stream, create_hashed
+from wdsbuild.containers.base import Container, Shard, ShardTarget, StoredSplit, checked_stream, create_hashed
 from wdsbuild.containers.layout import Layout
 from wdsbuild.errors import BadData, DamagedError, InputError, NotFoundError, printable
 from wdsbuild.rows import IDS, Array, Rows, offsets_of

@@ -38,7 +38,7 @@ class Stage(NamedTuple):
     left_percent: float
 
 
-class Shown(NamedTuple):
+class ExampleView(NamedTuple):
     """An example. `original` is empty unless it is a copy."""
 
     origin: str
@@ -49,11 +49,11 @@ class Shown(NamedTuple):
     """Why a text is not shown."""
 
 
-class ShownFunnel(NamedTuple):
+class FunnelView(NamedTuple):
     source: str
     read: int
     stages: list[Stage]
-    examples: dict[str, list[Shown]]
+    examples: dict[str, list[ExampleView]]
 
 
 _Texts = Mapping[str, str | Unreachable]
@@ -62,7 +62,7 @@ _Texts = Mapping[str, str | Unreachable]
 
 def shown_funnels(
     funnels: Sequence[Funnel], inputs: Sequence[Sequence[Located]], decode: Callable[[Sequence[int]], str]
-) -> list[ShownFunnel]:
+) -> list[FunnelView]:
     """`inputs` says where the inputs of each source lay. The texts of the examples are read from there."""
     shown = []
     for number, funnel in enumerate(funnels):
@@ -71,7 +71,7 @@ def shown_funnels(
         # A copy's original may be in any source.
         everywhere = [located for source in inputs for located in source] if all(inputs) else []
         originals = _read([one.detail for one in examples if one.is_copy and one.detail], everywhere)
-        shown.append(_shown_funnel(funnel, partial(_shown, own, originals, decode)))
+        shown.append(_funnel_view(funnel, partial(_example_view, own, originals, decode)))
     return shown
 
 
@@ -100,7 +100,7 @@ def _start_of(record: object, text_keys: Sequence[str]) -> str | Unreachable:
         return Unreachable("it cannot be written as JSON")
 
 
-def _shown_funnel(funnel: Funnel, show: Callable[[Example], Shown]) -> ShownFunnel:
+def _funnel_view(funnel: Funnel, show: Callable[[Example], ExampleView]) -> FunnelView:
     read = left = sum(fate.records for fate in funnel.fates.values())
     reasons = [
         reason for reason in dict.fromkeys([*_STAGES, *funnel.fates]) if reason in funnel.fates.keys() - {"kept"}
@@ -114,21 +114,23 @@ def _shown_funnel(funnel: Funnel, show: Callable[[Example], Shown]) -> ShownFunn
         stages.append(Stage(label, fate.records, left, 100 * fate.records / read, 100 * left / read))
         if fate.examples:
             examples[label] = list(map(show, fate.examples))
-    return ShownFunnel(funnel.source, read, stages, examples)
+    return FunnelView(funnel.source, read, stages, examples)
 
 
-def _shown(own: _Texts, originals: _Texts, decode: Callable[[Sequence[int]], str], example: Example) -> Shown:
+def _example_view(
+    own: _Texts, originals: _Texts, decode: Callable[[Sequence[int]], str], example: Example
+) -> ExampleView:
     def stored(excerpt: Excerpt | None) -> str | None:
         return decode(excerpt) if isinstance(excerpt, list) else excerpt
 
     text = stored(example.excerpt) or own[example.origin]
     original = originals[example.detail] if example.is_copy and example.detail else stored(example.original)
     if isinstance(text, Unreachable):
-        return Shown(example.origin, example.detail, [], [], f"Its text cannot be shown: {text.why}")
+        return ExampleView(example.origin, example.detail, [], [], f"Its text cannot be shown: {text.why}")
     if isinstance(original, str):
-        return Shown(example.origin, example.detail, *_compared(text, original), None)
+        return ExampleView(example.origin, example.detail, *_compared(text, original), None)
     why = f"The text that it matched cannot be shown: {original.why}" if original else None
-    return Shown(example.origin, example.detail, [(text, False)] if text else [], [], why)
+    return ExampleView(example.origin, example.detail, [(text, False)] if text else [], [], why)
 
 
 def _compared(one: str, other: str) -> tuple[Marked, Marked]:

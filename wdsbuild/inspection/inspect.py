@@ -1,15 +1,128 @@
 """`wdsbuild inspect`: a dataset's summary and some of its samples, decoded."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import TypedDict
 
 import msgspec
+import numpy as np
 
+from wdsbuild import storage
+from wdsbuild.containers.base import StoredSplit, key_of
+from wdsbuild.containers.layout import PAIRS, Role, kind_of_tokens
 from wdsbuild.dataset import manifest as manifests
+from wdsbuild.dataset.manifest import TOKENIZER_FOLDER
 from wdsbuild.dataset.opened import OpenDataset
-from wdsbuild.errors import UsageError, printable, redact
+from wdsbuild.dataset.provenance.lookup import Piece, Provenance
+from wdsbuild.errors import BadData, DamagedError, UsageError, printable, redact
 from wdsbuild.inspection import summary
-from wdsbuild.inspection.decoding import DecodedSample, SampleDecoder, behind_margin
 from wdsbuild.inspection.trace import origin_of
+from wdsbuild.loading.boundaries import infer_segments
+from wdsbuild.rows import IDS, SEGMENTS, Array
+from wdsbuild.tokenizing.tokenizer import Tokenizer
+
+# Samples as text, in stretches that each belong to one document and are all trained, masked or padding.
+
+
+class Stretch(TypedDict):
+    """Neighbouring tokens with the same document and role. `document` counts from 1 in a sample; padding has 0."""
+
+    document: int
+    role: Role
+    tokens: int
+    text: str
+
+
+class DecodedSample(TypedDict):
+    split: str
+    key: str
+    stretches: list[Stretch]
+    pieces: list[Piece]
+    """The origin of each document in turn. Empty if the dataset has no provenance."""
+
+
+class SampleDecoder:
+    """Decodes with the dataset's own copy of its tokenizer."""
+
+    def __init__(self, dataset: OpenDataset) -> None:
+        self._dataset = dataset
+        self._url = dataset.url
+        self._manifest = dataset.manifest
+        self._provenance = Provenance.of(dataset) if dataset.manifest.provenance_version else None
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        info = self._manifest.tokenizer
+        assert info is not None
+        if not info.files:
+            return Tokenizer(info.name)
+        files = {name: storage.read(storage.join(self._url, f"{TOKENIZER_FOLDER}/{name}")) for name in info.files}
+        return Tokenizer.from_files(info.name, files, bos="none", eos="none", engine="tokenizers")
+
+    def text(self, ids: Sequence[int]) -> str:
+        return self._tokenizer.decode(np.array(ids, np.int64))
+
+    def sample(self, split: StoredSplit, number: int) -> DecodedSample:
+        with self._dataset.reading():
+            columns = self._read(split, number)
+            pieces = self._provenance.pieces(split.name, [number]) if self._provenance else []
+        if split.layout.kind.holds_tokens:
+            stretches = stretches_of(self._tokenizer, columns, self._segments(split, columns, pieces))
+        else:
+            text = columns[IDS].tobytes().decode(errors="replace")
+            stretches = [{"document": 1, "role": "text", "tokens": len(text), "text": text}]
+        return {"split": split.name, "key": key_of(number), "stretches": stretches, "pieces": pieces}
+
+    def _read(self, split: StoredSplit, number: int) -> dict[str, Array]:
+        """A sample's columns. A container may read one sample without its shard's checksum, so the ids are checked."""
+        info = self._manifest.tokenizer
+        try:
+            columns = self._manifest.container.read_sample(split, number).columns
+            if info and split.layout.kind.holds_tokens and (highest := columns[IDS].max(initial=0)) >= info.vocab_size:
+                raise BadData(f"it holds the id {highest}, but the tokenizer's highest is {info.vocab_size - 1}")
+        except BadData as fault:
+            url = split.shard_url(int(np.searchsorted(split.first_samples, number, "right")) - 1)
+            raise DamagedError(f"{url} is damaged: {fault}. Copy it again, or build with --overwrite.") from None
+        return columns
+
+    def _segments(self, split: StoredSplit, columns: dict[str, Array], pieces: list[Piece]) -> Array:
+        """Each token's document, counted from 1. Only without masks or provenance is it inferred from the ids."""
+        if SEGMENTS in columns:
+            return columns[SEGMENTS].astype(np.int64)
+        if pieces:
+            return np.repeat(np.arange(1, len(pieces) + 1), [piece["stop"] - piece["start"] for piece in pieces])
+        if split.layout.length is None:  # An unpacked sample is one document.
+            return np.ones(len(columns[IDS]), np.int64)
+        info = self._manifest.tokenizer
+        assert info is not None
+        return infer_segments(columns[IDS], info.bos_id, info.eos_id)
+
+
+def stretches_of(tokenizer: Tokenizer, columns: dict[str, Array], segments: Array) -> list[Stretch]:
+    """`segments` has each token's document, counted from 1."""
+    ids = columns[IDS]
+    kind = kind_of_tokens(columns)
+    role_indexes = kind.role_indexes(columns).astype(np.int64)
+    keys = len(kind.roles) * segments + role_indexes  # Changes wherever the document or the role does.
+    edges = np.flatnonzero(np.diff(keys, prepend=-1, append=-1)).tolist()
+    return [
+        _stretch(tokenizer, ids[start:stop], int(segments[start]), kind.roles[role_indexes[start]])
+        for start, stop in pairwise(edges)
+    ]
+
+
+def _stretch(tokenizer: Tokenizer, ids: Array, document: int, role: Role) -> Stretch:
+    if not document:
+        return Stretch(document=0, role="padding", tokens=len(ids), text="")
+    return Stretch(document=document, role=role, tokens=len(ids), text=tokenizer.decode(ids))
+
+
+def lines_with_margin(stretch: Stretch) -> Iterator[str]:
+    """A stretch's lines, for a terminal. The margin keeps a document from passing for one of our own lines."""
+    width = 8 if stretch["role"] in PAIRS.roles else 7
+    for number, line in enumerate(stretch["text"].split("\n")):
+        yield f"{'' if number else stretch['role']:>{width}} | {line}"
 
 
 def inspect(url: str, split: str | None, start: int, count: int) -> dict[str, object]:
@@ -49,4 +162,4 @@ def _sample_lines(sample: DecodedSample) -> Iterator[str]:
             size = sum(other["tokens"] for other in stretches if other["document"] == document)
             origin = f": {origins[document - 1]}" if origins else ""
             yield f"--- document {document}, {size:,} tokens{origin} ---"
-        yield from behind_margin(stretch)
+        yield from lines_with_margin(stretch)

@@ -17,8 +17,8 @@ from wdsbuild.dataset.run import load_inputs
 from wdsbuild.errors import BadData, DamagedError, UsageError, human_bytes, printable
 from wdsbuild.inputs.find.ours import is_store
 from wdsbuild.inspection import store_summary, stores, summary
-from wdsbuild.inspection.decoding import DecodedSample, SampleDecoder
 from wdsbuild.inspection.funnels import shown_funnels
+from wdsbuild.inspection.inspect import DecodedSample, SampleDecoder
 from wdsbuild.store.opened import OpenStore
 
 _SAMPLES_PER_SPLIT = 3
@@ -101,10 +101,10 @@ def _render_store(store: OpenStore) -> str:
     numbers = sorted({counts.documents * index // _SAMPLES_PER_SPLIT for index in range(_SAMPLES_PER_SPLIT)})
     return _template("store.html.jinja").render(
         name=storage.basename(store.url),
-        headline=store_summary.headline(store.manifest),
+        headline=store_summary.store_headline(store.manifest),
         manifest=store.manifest,
-        notes=store_summary.notes(store.manifest),
-        curation=store_summary.curation(store.manifest),
+        notes=store_summary.store_notes(store.manifest),
+        curation=store_summary.store_curation(store.manifest),
         record_flow=_flow_rows(("kept", {"kept": counts.documents}), ("lost", skipped)),
         matches=counts.tally.top_matches(TOP_MATCHES),
         lengths=_length_bars(counts.length_histogram),

@@ -26,30 +26,30 @@ def of_store(manifest: StoreManifest, url: str) -> str:
     sections = manifest.sections
     skipped = summary.by_reason(counts.tally.skipped, "skipped")
     lines = [
-        f"{redact(url)}: {headline(manifest)}",
+        f"{redact(url)}: {store_headline(manifest)}",
         f"documents: {counts.tally.read:,} read = {counts.documents:,} kept + {skipped}",
         f"tokens: {counts.tokens:,}",
         f"size: {human_bytes(sections.bytes)} in {sections.count:,} section{'' if sections.count == 1 else 's'}",
         *([] if manifest.options["chat"] else [summary.marks(manifest.tokenizer)]),
-        *curation(manifest),
-        *(f"note: {note}" for note in notes(manifest)),
+        *store_curation(manifest),
+        *(f"note: {note}" for note in store_notes(manifest)),
     ]
     return printable("\n".join(lines))
 
 
-def headline(manifest: StoreManifest) -> str:
+def store_headline(manifest: StoreManifest) -> str:
     tokenizer = manifest.tokenizer
     engine = "" if tokenizer.engine == tokenizer.name else f" ({tokenizer.engine})"
     return f"a token store of {tokenizer.name}{engine}, split seed {manifest.options['split_seed']}"
 
 
-def curation(manifest: StoreManifest) -> list[str]:
+def store_curation(manifest: StoreManifest) -> list[str]:
     """A line, if there was any."""
     options = curation_options(manifest.options)
     return [Curation(None, None, options).line] if options else []
 
 
-def notes(manifest: StoreManifest) -> list[str]:
+def store_notes(manifest: StoreManifest) -> list[str]:
     """A remark for each unusual count that is not zero."""
     tally = manifest.counts.tally
     own = summary.benchmark_notes([manifest.benchmark] if manifest.benchmark else [], tally.top_matches(TOP_MATCHES))

@@ -10,7 +10,7 @@ import numpy as np
 from wdsbuild import storage
 from wdsbuild.dataset.manifest import MANIFEST, as_dict
 from wdsbuild.errors import DamagedError, UsageError, printable, redact
-from wdsbuild.inspection.decoding import Stretch, behind_margin, stretches_of
+from wdsbuild.inspection.inspect import Stretch, lines_with_margin, stretches_of
 from wdsbuild.inspection.store_summary import of_store
 from wdsbuild.rows import offsets_of
 from wdsbuild.store.manifest import StoreManifest
@@ -98,5 +98,5 @@ def as_text(found: Mapping[str, object]) -> str:
     for document in msgspec.convert(found["documents"], list[DecodedDocument]):
         lines += ["", f"--- {title_of(document)} ---".replace("\n", "\\n")]
         for stretch in document["stretches"]:
-            lines += behind_margin(stretch)
+            lines += lines_with_margin(stretch)
     return printable("\n".join(lines))

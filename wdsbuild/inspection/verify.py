@@ -17,19 +17,22 @@ from wdsbuild.containers.base import StoredSplit
 from wdsbuild.containers.layout import Layout
 from wdsbuild.dataset import lists
 from wdsbuild.dataset import manifest as manifests
+from wdsbuild.dataset.claim import Claim, read_claim
+from wdsbuild.dataset.ledger import TokenLedger
 from wdsbuild.dataset.manifest import CLAIM, MANIFEST, RUN, TOKENIZER_FOLDER, Manifest, TokenizerInfo
 from wdsbuild.dataset.opened import OpenDataset
 from wdsbuild.dataset.provenance import index as provenance
-from wdsbuild.errors import BadData, DamagedError, NotFoundError, redact
+from wdsbuild.errors import BadData, DamagedError, Error, NotFoundError, masked, redact
 from wdsbuild.execution.executor import Executor, InProcess, Shared
 from wdsbuild.execution.machine import has_one_thread, usable_workers
 from wdsbuild.execution.processes import Processes
 from wdsbuild.inputs.find.ours import is_store
 from wdsbuild.inspection import stores
-from wdsbuild.inspection.cross_checks import contradictions
+from wdsbuild.options.fields import TRAIN
 from wdsbuild.options.keywords import Location
 from wdsbuild.rows import IDS, Rows
 from wdsbuild.store.opened import OpenStore
+from wdsbuild.tokenizing.tokenizer import Tokenizer
 
 LEAST_SHARED_BYTES = 8 << 20
 _WORKER_BYTES = 200 << 20
@@ -41,7 +44,7 @@ class FileProblem(TypedDict):
     problem: str
 
 
-class Findings(TypedDict):
+class VerifyResult(TypedDict):
     """How many shards and samples a dataset has, and what is wrong with it."""
 
     url: str
@@ -54,7 +57,7 @@ class Findings(TypedDict):
     """These two are given for a token store, which has no shards or samples."""
 
 
-def verify(url: Location) -> Findings:
+def verify(url: Location) -> VerifyResult:
     """Check every checksum, count, id and list. Returns what was checked, or raises an Error naming each bad file.
 
     Args:
@@ -65,24 +68,24 @@ def verify(url: Location) -> Findings:
     >>> wdsbuild.verify("data")
     {'url': 'data', 'ok': True, 'shards': 1, 'samples': 2, 'problems': []}
     """
-    findings = examine(url)
-    raise_if_damaged(findings)
-    return findings
+    result = examine(url)
+    raise_if_damaged(result)
+    return result
 
 
-def raise_if_damaged(findings: Findings) -> None:
-    if not findings["ok"]:
-        lines = "".join(f"\n  {problem['file']}: {problem['problem']}" for problem in findings["problems"])
-        if all(problem["problem"].endswith(lists.REMEDY) for problem in findings["problems"]):
+def raise_if_damaged(result: VerifyResult) -> None:
+    if not result["ok"]:
+        lines = "".join(f"\n  {problem['file']}: {problem['problem']}" for problem in result["problems"])
+        if all(problem["problem"].endswith(lists.REMEDY) for problem in result["problems"]):
             raise DamagedError(
-                f"The shards of {findings['url']} are whole, but its lists of them are wrong. Run `wdsbuild index "
-                f"{shlex.quote(findings['url'])}`, with --url-prefix if the trainer sees the folder elsewhere.{lines}"
+                f"The shards of {result['url']} are whole, but its lists of them are wrong. Run `wdsbuild index "
+                f"{shlex.quote(result['url'])}`, with --url-prefix if the trainer sees the folder elsewhere.{lines}"
             )
-        remake = "tokenize it with --fresh" if "sections" in findings else "build it with --overwrite"
-        raise DamagedError(f"{findings['url']} is damaged. Copy it again, or {remake}.{lines}")
+        remake = "tokenize it with --fresh" if "sections" in result else "build it with --overwrite"
+        raise DamagedError(f"{result['url']} is damaged. Copy it again, or {remake}.{lines}")
 
 
-def examine(url: Location) -> Findings:
+def examine(url: Location) -> VerifyResult:
     """Check what `verify` checks, but return the problems instead of raising them."""
     may_fork = has_one_thread()
     if is_store(storage.absolute(url)):
@@ -97,7 +100,7 @@ def examine(url: Location) -> Findings:
     if problems:
         dataset.refuse_if_replaced()
     elif manifest.xxh3 is None:
-        problems += [(MANIFEST, fault) for fault in contradictions(dataset)]
+        problems += [(MANIFEST, fault) for fault in _inconsistencies(dataset)]
     if not is_intact and MANIFEST not in dict(problems):
         problems.append((MANIFEST, "it fails its checksum"))
     return {
@@ -118,7 +121,7 @@ def _executor_for(dataset: OpenDataset, may_fork: bool) -> Executor:
     return Processes(workers if storage.is_local(dataset.url) else max(workers, _LEAST_REMOTE_READERS), may_fork)
 
 
-def _examine_store(url: str) -> Findings:
+def _examine_store(url: str) -> VerifyResult:
     store = OpenStore.at(storage.absolute(url), url)
     problems = [*stores.problems(store), *_unreadable_notes(store.url)]
     return {
@@ -214,3 +217,57 @@ def _count_samples(samples: Rows, layout: Layout, tokenizer: TokenizerInfo | Non
         raise BadData(f"it holds the id {ids.max()}, but the tokenizer's highest is {tokenizer.vocab_size - 1}")
     layout.kind.check(samples)
     return Counter(layout.kind.count(samples, layout)._asdict())
+
+
+# A manifest of release 1.0 has no checksum, so `verify` compares its values with each other and with other files.
+
+
+def _inconsistencies(dataset: OpenDataset) -> Iterator[str]:
+    """Each fault of the manifest of a dataset whose other files are whole."""
+    manifest = dataset.manifest
+    claim = read_claim(dataset.url)
+    yield from _in_totals(manifest)
+    if claim:
+        yield from _with_claim(manifest, claim)
+    if manifest.tokenizer:
+        yield from _with_tokenizer(dataset, manifest.tokenizer, checks_ids=claim is None)
+    for shard in manifest.shards:
+        entry = storage.stat(storage.join(dataset.url, shard.name))
+        if entry and entry.size not in (None, shard.bytes):
+            yield f"{shard.name} has {entry.size:,} bytes, not as it says"
+
+
+def _in_totals(manifest: Manifest) -> Iterator[str]:
+    tokens = TokenLedger()
+    for split in manifest.splits.values():
+        if split.subset_of is None and split.layout.kind.in_ledger:
+            tokens.add(split.tokens)
+    documents = sum(split.documents or 0 for split in manifest.splits.values())
+    if tokens != manifest.ledger.tokens or documents != manifest.ledger.documents.kept:
+        yield "its splits do not add up to its ledger"
+    if manifest.sources and sum(source.samples for source in manifest.sources) != manifest.splits[TRAIN].samples:
+        yield "its sources do not add up to its train samples"
+
+
+def _with_claim(manifest: Manifest, claim: Claim) -> Iterator[str]:
+    for name, value in claim.recipe.items():
+        if name in manifest.recipe and masked(manifest.recipe[name]) != masked(value):
+            yield f"its recipe has another {name} than {CLAIM}"
+    if info := manifest.tokenizer:
+        stated = {name: getattr(info, name) for name in ("fingerprint", "bos_id", "eos_id", "pad_id", "engine")}
+        for (name, value), claimed in zip(stated.items(), [*(claim.tokenizer or "").split(), claim.engine]):
+            if str(value) != claimed:
+                yield f"its tokenizer has {name}={value}, but {CLAIM} has {claimed}"
+
+
+def _with_tokenizer(dataset: OpenDataset, info: TokenizerInfo, checks_ids: bool) -> Iterator[str]:
+    files = {name: storage.read(storage.join(dataset.url, f"{TOKENIZER_FOLDER}/{name}")) for name in info.files}
+    recipe = dataset.manifest.recipe
+    bos, eos = ("none", "none") if recipe.get("chat") else (recipe.get("bos"), recipe.get("eos"))
+    try:
+        tokenizer = Tokenizer.from_files(info.name, files, bos=bos, eos=eos, engine="tokenizers")
+    except Error:
+        return  # Only release 1.0 took these files, so they show nothing.
+    for name in ("vocab_size", "bos_id", "eos_id", "pad_id") if checks_ids else ("vocab_size",):
+        if getattr(info, name) != getattr(tokenizer, name):
+            yield f"its tokenizer has {name}={getattr(info, name)}, but its files give {getattr(tokenizer, name)}"

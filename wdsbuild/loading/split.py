@@ -9,9 +9,8 @@ import xxhash
 
 from wdsbuild import storage
 from wdsbuild.containers.layout import TOKENS
-from wdsbuild.containers.webdataset.blocks import checksum
+from wdsbuild.containers.webdataset.blocks import Block, SplitReader, checksum
 from wdsbuild.containers.webdataset.container import WebDataset
-from wdsbuild.containers.webdataset.reader import Block, SplitReader
 from wdsbuild.dataset.opened import OpenDataset
 from wdsbuild.errors import UsageError, redact
 from wdsbuild.loading.arguments import checked

@@ -3,8 +3,7 @@
     lengths ─▶ packer ─▶ pieces ─▶ fill ─▶ samples ─▶ mixing, permutation
 
 pieces.py       Pieces: which tokens of which document go where; and `fill`, which copies them there
-packers.py      the ways to pack, and their table
-best_fit.py     best-fit decreasing
+packers.py      the ways to pack: concat, no-wrap, pad and best-fit; and their table
 buffer.py       Buffer: concatenation, for documents that come a few at a time
 mixing.py       each source's quota, and their interleaving
 permutation.py  the shuffle

@@ -8,7 +8,7 @@ from wdsbuild.containers.layout import Layout
 from wdsbuild.dataset.ledger import Losses
 from wdsbuild.execution.runner import Runner
 from wdsbuild.options.fields import Recipe
-from wdsbuild.packing.packers import PACKERS, Packer, one_each
+from wdsbuild.packing.packers import PACKERS, Packer, one_per_sample
 from wdsbuild.packing.pieces import Frame
 from wdsbuild.pipeline.no_wrap import without_overflow
 from wdsbuild.pipeline.samples import TYPICAL_WIDTH
@@ -35,7 +35,7 @@ class Packing:
         packer = PACKERS[recipe.pack](recipe) if recipe.pack in PACKERS else None
         return cls(
             frame=Frame(layout.length, layout.masks, pad_id),
-            packer=one_each if layout.length is None else packer,
+            packer=one_per_sample if layout.length is None else packer,
             wraps=recipe.pack != "no-wrap",
             pads_remainder=recipe.remainder == "pad",
         )

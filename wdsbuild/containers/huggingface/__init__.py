@@ -5,5 +5,4 @@ columns.py       samples to the columns that trainers read, and back
 record_types.py  the types of a raw split's columns
 arrow.py         the folders of `save_to_disk`
 parquet.py       the files of `load_dataset`
-trainers.py      the lines that hand a split to a trainer
 """

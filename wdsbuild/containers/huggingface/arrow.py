@@ -14,8 +14,7 @@ import numpy as np
 import xxhash
 
 from wdsbuild import storage
-from wdsbuild.containers.base import Shard, StoredSplit
-from wdsbuild.containers.files import HashedFile
+from wdsbuild.containers.base import HashedFile, Shard, StoredSplit
 from wdsbuild.containers.huggingface.columns import columns_for
 from wdsbuild.containers.huggingface.container import BlockReader, FileSink, HuggingFace, loading_call
 from wdsbuild.errors import BadData

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from wdsbuild import storage
-from wdsbuild.containers.base import StoredSplit
-from wdsbuild.containers.files import HashedFile
+from wdsbuild.containers.base import HashedFile, StoredSplit
 from wdsbuild.containers.huggingface.container import BLOCK_TOKENS, BlockReader, FileSink, HuggingFace, loading_call
 from wdsbuild.containers.layout import RECORDS, Layout
 from wdsbuild.rows import offsets_of

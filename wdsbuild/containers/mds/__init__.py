@@ -1,7 +1,5 @@
 """Mosaic's MDS, which StreamingDataset and llm-foundry read. docs/mds.md says what the samples hold.
 
-container.py  MDS as a Container: names, index.json, and the lines that load a split
-shard.py      a shard's file: its head, and its compression
-columns.py    samples as bytes: tokens, text and raw records
-turns.py      fine-tuning examples as llm-foundry's turns
+container.py  the Container: a shard's bytes, index.json, and the lines that load a split
+columns.py    samples as bytes: tokens, llm-foundry's turns, text and raw records
 """

@@ -4,23 +4,23 @@ import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import pairwise
+from functools import cache, partial
+from itertools import chain, pairwise
+from typing import Annotated
 
 import msgspec
 import numpy as np
 
 from wdsbuild.containers.layout import MASKED_TOKENS, RECORDS, TEXTS, Layout, SampleKind
-from wdsbuild.containers.mds import turns
 from wdsbuild.errors import BadData
-from wdsbuild.rows import IDS, Array, Rows
+from wdsbuild.rows import IDS, MASK, SEGMENTS, Array, Rows, offsets_of
 from wdsbuild.storage.base import Bytes
 
 _SIZE = struct.Struct("<I")
 
 
 @dataclass(frozen=True)
-class Encoded:
+class EncodedSamples:
     """Samples whose sizes are known."""
 
     sizes: Array
@@ -28,7 +28,7 @@ class Encoded:
     """Gives them end to end, as a shard holds them. It pickles."""
 
     @classmethod
-    def of_values(cls, values: Sequence[bytes]) -> "Encoded":
+    def of_values(cls, values: Sequence[bytes]) -> "EncodedSamples":
         sizes = _SIZE.size + np.fromiter(map(len, values), np.int64, len(values))
         return cls(sizes, partial(_samples_of, values))
 
@@ -51,7 +51,7 @@ class Column(ABC):
         """MDS's name for the way in which the value is stored."""
 
     @abstractmethod
-    def encode(self, rows: Rows) -> Encoded: ...
+    def encode(self, rows: Rows) -> EncodedSamples: ...
 
     @abstractmethod
     def decode_value(self, value: memoryview) -> dict[str, Array]:
@@ -98,9 +98,9 @@ class TokenBytes(Column):
         """How many ids a sound value holds."""
         return len(value) // self.stored.itemsize
 
-    def encode(self, rows: Rows) -> Encoded:
+    def encode(self, rows: Rows) -> EncodedSamples:
         """The ids are widened only as they are written, since they then take up to four times the room."""
-        return Encoded(self.most_bytes(rows.lengths), partial(self._widened, rows))
+        return EncodedSamples(self.most_bytes(rows.lengths), partial(self._widened, rows))
 
     def _widened(self, rows: Rows) -> Bytes:
         if rows.width is None:
@@ -151,33 +151,33 @@ class TokenArray(TokenBytes):
         return np.asarray(head_bytes + super().most_value_bytes(lengths))
 
 
-class Turns(Column):
+class TurnsColumn(Column):
     name = "turns"
     encoding = "json"
 
-    def encode(self, rows: Rows) -> Encoded:
-        return Encoded.of_values(turns.encode_turns(rows))
+    def encode(self, rows: Rows) -> EncodedSamples:
+        return EncodedSamples.of_values(encode_turns(rows))
 
     def decode_value(self, value: memoryview) -> dict[str, Array]:
-        return turns.decode_turns(value, self.layout)
+        return decode_turns(value, self.layout)
 
     def most_value_bytes(self, lengths: Array) -> Array:
-        return turns.most_turn_bytes(lengths, self.layout)
+        return most_turn_bytes(lengths, self.layout)
 
 
-class Text(Column):
+class TextColumn(Column):
     """A row is UTF-8 bytes, or code points where samples are cut by characters."""
 
     name = "text"
     encoding = "str"
 
-    def encode(self, rows: Rows) -> Encoded:
+    def encode(self, rows: Rows) -> EncodedSamples:
         extents = pairwise(rows.offsets.tolist())
         if self.layout.unit == "bytes":
             utf8 = rows.columns[IDS].tobytes()
-            return Encoded.of_values([utf8[start:stop] for start, stop in extents])
+            return EncodedSamples.of_values([utf8[start:stop] for start, stop in extents])
         text = rows.columns[IDS].astype("<u4", copy=False).tobytes().decode("utf-32-le")
-        return Encoded.of_values([text[start:stop].encode() for start, stop in extents])
+        return EncodedSamples.of_values([text[start:stop].encode() for start, stop in extents])
 
     def decode_value(self, value: memoryview) -> dict[str, Array]:
         try:
@@ -190,7 +190,7 @@ class Text(Column):
         return lengths * self.layout.token_bytes
 
 
-class Record(Text):
+class RecordColumn(TextColumn):
     """A record of a raw split, whole."""
 
     name = "record"
@@ -205,9 +205,109 @@ class Record(Text):
 
 
 # The options allow masks only for fine-tuning, with one example a sample, and allow no pairs.
-_COLUMNS: dict[SampleKind, type[Column]] = {MASKED_TOKENS: Turns, TEXTS: Text, RECORDS: Record}
+_COLUMNS: dict[SampleKind, type[Column]] = {MASKED_TOKENS: TurnsColumn, TEXTS: TextColumn, RECORDS: RecordColumn}
 
 
 def column_of(layout: Layout) -> Column:
     of_tokens = TokenBytes if layout.format == "mds-bytes" else TokenArray
     return _COLUMNS.get(layout.kind, of_tokens)(layout)
+
+
+# An example as llm-foundry's turns, in JSON with the spacing of `json.dumps`.
+#
+# A turn is a run of masked tokens, `input_ids`, and the run of trained ones after it, `labels`. llm-foundry fails on a
+# last turn without labels. So the masked tokens that end an example go in its last turn's `trailing_ids`, which
+# llm-foundry does not read. No trained token follows them, so they cannot change the loss.
+
+
+_TURN = b'{"input_ids": [%b], "labels": [%b]%b}'
+_TRAILING = b', "trailing_ids": [%b]'
+_COMMA = b", "
+
+
+class _Turn(msgspec.Struct, forbid_unknown_fields=True):
+    input_ids: list[int]
+    labels: Annotated[list[int], msgspec.Meta(min_length=1)]
+    trailing_ids: list[int] = []
+
+
+_DECODER = msgspec.json.Decoder(Annotated[list[_Turn], msgspec.Meta(min_length=1)])
+
+
+def encode_turns(rows: Rows) -> list[bytes]:
+    """Each row's turns. Every row has a trained token, since routing drops the examples that have none.
+
+    >>> encode_turns(Rows({IDS: np.array([7, 8, 9, 10]), MASK: np.array([0, 1, 1, 0])}, lengths=np.array([4])))
+    [b'[{"input_ids": [7], "labels": [8, 9], "trailing_ids": [10]}]']
+    """
+    text, places = _spell(rows.columns[IDS])
+
+    def ids_between(start: int, stop: int) -> bytes:
+        return text[start : stop - len(_COMMA)] if start < stop else b""
+
+    starts, stops = _trained_runs(rows)
+    runs_of_rows = np.diff(np.searchsorted(starts, rows.offsets)).tolist()
+    runs = zip(places[starts].tolist(), places[stops].tolist())
+    values = []
+    done = 0
+    for count, end in zip(runs_of_rows, places[rows.offsets[1:]].tolist()):
+        turns = []
+        for number, (start, stop) in zip(range(1, count + 1), runs):
+            trailing = _TRAILING % ids_between(stop, end) if number == count and stop < end else b""
+            turns.append(_TURN % (ids_between(done, start), ids_between(start, stop), trailing))
+            done = stop
+        values.append(b"[%b]" % _COMMA.join(turns))
+        done = end
+    return values
+
+
+def decode_turns(value: memoryview, layout: Layout) -> dict[str, Array]:
+    """The columns of the row whose turns these are."""
+    try:
+        turns = _DECODER.decode(value)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise BadData(f"a sample's turns are not as llm-foundry needs them ({error})") from None
+    if any(turn.trailing_ids for turn in turns[:-1]):
+        raise BadData("a turn that is not the last has trailing_ids")
+    runs = [run for turn in turns for run in (turn.input_ids, turn.labels, turn.trailing_ids)]
+    ids = list(chain.from_iterable(runs))
+    for id in (min(ids), max(ids)):
+        if not 0 <= id <= np.iinfo(layout.dtype).max:
+            raise BadData(f"it holds the id {id}, which the tokenizer does not have")
+    is_trained = np.array([0, 1, 0] * len(turns), np.uint8)
+    return {
+        IDS: np.array(ids, layout.dtype),
+        SEGMENTS: np.ones(len(ids), layout.columns[SEGMENTS]),
+        MASK: np.repeat(is_trained, list(map(len, runs))),
+    }
+
+
+def most_turn_bytes(lengths: Array, layout: Layout) -> Array:
+    """The size of rows whose ids all have the most digits, and in which every other token is trained."""
+    digits = len(str(np.iinfo(layout.dtype).max))
+    turn_bytes = len(_TURN % (b"", b"", b"") + _COMMA)
+    return np.asarray(lengths * (digits + len(_COMMA)) + (lengths + 1) // 2 * turn_bytes + len(_TRAILING))
+
+
+def _trained_runs(rows: Rows) -> tuple[Array, Array]:
+    """Where each run of trained tokens starts and stops. None goes on from one row into the next."""
+    is_trained = rows.columns[MASK] != 0
+    is_edge = np.ones(rows.tokens + 1, bool)
+    is_edge[1:-1] = is_trained[1:] != is_trained[:-1]
+    is_edge[rows.offsets] = True
+    edges = np.flatnonzero(is_edge)
+    trained = np.flatnonzero(is_trained[edges[:-1]])
+    return edges[trained], edges[trained + 1]
+
+
+def _spell(ids: Array) -> tuple[bytes, Array]:
+    """The ids in decimal, each followed by a comma; and where each starts in that text, and then the end."""
+    spellings, widths = _spellings(int(ids.max()).bit_length())
+    return spellings.take(ids).tobytes().translate(None, b"\0"), offsets_of(widths.take(ids))
+
+
+@cache
+def _spellings(bits: int) -> tuple[Array, Array]:
+    """For each id of up to so many bits: its text, filled up with zero bytes, and that text's length."""
+    texts = [b"%d%b" % (id, _COMMA) for id in range(1 << bits)]
+    return np.array(texts), np.array(list(map(len, texts)), np.int64)

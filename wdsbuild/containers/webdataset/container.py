@@ -13,9 +13,8 @@ from wdsbuild import storage
 from wdsbuild.containers.base import Container, Shard, ShardTarget, StoredSplit, key_of
 from wdsbuild.containers.layout import MASKED_TOKENS, PAIRS, SHARED_ROWS, Layout
 from wdsbuild.containers.webdataset import tar
-from wdsbuild.containers.webdataset.blocks import INDEX_FOLDER, gzip_trailer, index_name
-from wdsbuild.containers.webdataset.codecs import codecs_of
-from wdsbuild.containers.webdataset.reader import SplitReader
+from wdsbuild.containers.webdataset.blocks import INDEX_FOLDER, SplitReader, gzip_trailer, index_name
+from wdsbuild.containers.webdataset.tar import codecs_of
 from wdsbuild.containers.webdataset.writer import ShardWriter
 from wdsbuild.errors import BadData, NotFoundError
 from wdsbuild.options.fields import TRAIN

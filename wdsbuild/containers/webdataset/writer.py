@@ -15,7 +15,7 @@ from wdsbuild.containers.layout import Layout
 from wdsbuild.containers.sizing import DEFAULT_BYTES, DEFAULT_COUNT
 from wdsbuild.containers.webdataset import tar
 from wdsbuild.containers.webdataset.blocks import BlockWriter
-from wdsbuild.containers.webdataset.codecs import ID_CODECS
+from wdsbuild.containers.webdataset.tar import ID_CODECS
 from wdsbuild.errors import UsageError
 from wdsbuild.packing.buffer import as_ids
 from wdsbuild.rows import IDS, Rows
