@@ -76,7 +76,7 @@ def test_a_dictionary_is_measured_by_the_rows_that_use_it(folder):
 
 
 def test_the_record_limit_applies_to_a_row_and_not_to_its_buffers(folder, monkeypatch):
-    monkeypatch.setattr("wdsbuild.inputs.formats.arrow_slices.MAX_RECORD_BYTES", 2 * CHUNK_BYTES)
+    monkeypatch.setattr("wdsbuild.inputs.formats.arrow_batches.MAX_RECORD_BYTES", 2 * CHUNK_BYTES)
     docs = ["x" * 100_000] * 50
     assert folder.read("a.arrow", arrow(pa.table({"text": views(docs)}))) == docs
     assert "limit" in folder.error("a.arrow", arrow(pa.table({"text": views(["x" * 3 * CHUNK_BYTES])})))

@@ -20,17 +20,14 @@ from wdsbuild.inputs.chunks import (
     sentence,
 )
 from wdsbuild.inputs.files import InputFile, StoredFile
-from wdsbuild.inputs.find.layouts.caches import MAP_RESULT
-from wdsbuild.inputs.find.layouts.members import LayoutCheck
-from wdsbuild.inputs.find.layouts.sides import IN_SIDE_FOLDER
+from wdsbuild.inputs.find.layouts import IN_SIDE_FOLDER, MAP_RESULT, LayoutCheck
 from wdsbuild.inputs.formats.base import Format, OpenFile
 from wdsbuild.inputs.formats.marks import with_marks
 from wdsbuild.inputs.formats.plaintext import WholeText
 from wdsbuild.inputs.formats.separators import SeparatorCheck
 from wdsbuild.inputs.picking import TOKENIZED, NoText, Picker, without_fields
 from wdsbuild.inputs.unwrap import archives
-from wdsbuild.inputs.unwrap.member_check import MemberCheck
-from wdsbuild.inputs.unwrap.side_members import without_side_members
+from wdsbuild.inputs.unwrap.members import MemberCheck, without_side_members
 from wdsbuild.inputs.unwrap.streams import (
     HEAD_BYTES,
     ByteReader,

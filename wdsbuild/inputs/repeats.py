@@ -17,7 +17,7 @@ from wdsbuild.errors import BadData, InputError, StorageError, listing
 from wdsbuild.inputs import kinds
 from wdsbuild.inputs.chunks import Meter
 from wdsbuild.inputs.files import StoredFile, by_origin
-from wdsbuild.inputs.find.layouts.tree import Tree
+from wdsbuild.inputs.find.tree import Tree
 from wdsbuild.inputs.splits import naming_only
 from wdsbuild.inputs.unwrap.streams import ByteReader, decompressed
 

@@ -6,20 +6,25 @@ import os
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
 from itertools import islice
-from typing import Protocol, TypeGuard
+from typing import TYPE_CHECKING, Protocol, TypeGuard
 
 from wdsbuild import storage
 from wdsbuild.errors import InputError, UsageError, listing
 from wdsbuild.inputs import kinds
+from wdsbuild.inputs.chunks import Fragment, Meter
 from wdsbuild.inputs.files import InMemory, InputFile, StoredFile
-from wdsbuild.inputs.find.arrow_table import ArrowTable
 from wdsbuild.inputs.find.hub import hub_dataset, is_hub_name
-from wdsbuild.inputs.find.layouts.sift import left_out
-from wdsbuild.inputs.find.layouts.tree import Tree
+from wdsbuild.inputs.find.layouts import left_out
 from wdsbuild.inputs.find.ours import of_earlier_builds, refuse_part, stores_beside_text
 from wdsbuild.inputs.find.paths import Missing, expand, expand_all, identity, natural
+from wdsbuild.inputs.find.tree import Tree
 from wdsbuild.inputs.partitions import partitions_of
+from wdsbuild.inputs.picking import Picker
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 __all__ = ["InputFile", "find_files"]
 
@@ -221,3 +226,21 @@ def _fingerprint(given: object) -> str | None:
     """The hash that a `datasets.Dataset` keeps of its content and its history. It has no public name."""
     stamp = getattr(given, "_fingerprint", None)
     return stamp if isinstance(stamp, str) else None
+
+
+@dataclass
+class ArrowTable(InputFile):
+    """An Arrow table in memory."""
+
+    table: "pa.Table" = None
+    """Anything with pyarrow's `to_batches`."""
+
+    def contents(self, picker: Picker, meter: Meter, peeking: bool) -> Iterator[Fragment]:
+        from wdsbuild.inputs.formats import arrow_batches
+
+        record_batches = (
+            rows.select(arrow_batches.used_columns(rows.schema.names, picker)) for rows in self.table.to_batches()
+        )
+        for fragment in arrow_batches.cut_record_batches(self.name, record_batches):
+            meter.position += fragment.size
+            yield fragment

@@ -39,9 +39,9 @@ class HubDataset(InputFile):
         return [replace(self, part=part, files=dataset.shard(count, part)) for part in range(count)]
 
     def contents(self, picker: Picker, meter: Meter, peeking: bool) -> Iterator[Fragment]:
-        from wdsbuild.inputs.formats import columnar
+        from wdsbuild.inputs.formats import arrow_batches
 
-        for fragment in columnar.cut_record_batches(self.name, self._record_batches(picker)):
+        for fragment in arrow_batches.cut_record_batches(self.name, self._record_batches(picker)):
             meter.position += fragment.size
             fragment.within = f" of part {self.part + 1} of its files" if self.part else ""
             yield fragment
@@ -62,13 +62,13 @@ class HubDataset(InputFile):
         return splits[split]
 
     def _record_batches(self, picker: Picker) -> Iterator["pa.RecordBatch"]:
-        from wdsbuild.inputs.formats import columnar
+        from wdsbuild.inputs.formats import arrow_batches
 
         dataset = self._open() if self.files is None else self.files
         try:
             # As Arrow, so that no image or sound in another column is decoded.
             for table in dataset.with_format("arrow").iter(ROWS_AT_ONCE):
-                yield from table.select(columnar.used_columns(table.column_names, picker)).to_batches()
+                yield from table.select(arrow_batches.used_columns(table.column_names, picker)).to_batches()
         except (BadData, Error):
             raise
         except (ValueError, TypeError) as error:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from wdsbuild import storage
 from wdsbuild.errors import InputError, StorageError, UsageError, listing, printable, redact
 from wdsbuild.inputs.files import InputFile, StoredFile, by_origin
-from wdsbuild.inputs.find.layouts.tree import LeftOut, Tree
+from wdsbuild.inputs.find.tree import LeftOut, Tree
 from wdsbuild.inputs.splits import naming_only
 
 SECTION_FOLDER = "sections"

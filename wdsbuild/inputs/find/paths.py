@@ -13,8 +13,7 @@ from wdsbuild import storage
 from wdsbuild.errors import Error, InputError, UsageError, listing, printable, redact
 from wdsbuild.inputs import kinds
 from wdsbuild.inputs.files import StoredFile
-from wdsbuild.inputs.find.layouts.caches import saved_files
-from wdsbuild.inputs.find.layouts.tree import Tree
+from wdsbuild.inputs.find.layouts import saved_files
 from wdsbuild.inputs.find.ours import (
     EARLIER_BUILD,
     StoreFolder,
@@ -24,6 +23,7 @@ from wdsbuild.inputs.find.ours import (
     store_at,
     store_folders,
 )
+from wdsbuild.inputs.find.tree import Tree
 from wdsbuild.inputs.unwrap.streams import HEAD_BYTES
 from wdsbuild.storage.base import Entry
 

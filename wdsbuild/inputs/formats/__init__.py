@@ -13,7 +13,6 @@ delimited.py     CSV and TSV
 plaintext.py     text files, whole or cut at a separator
 separators.py    notices a text file that seems to need a separator
 arrow.py         Parquet and Arrow
-columnar.py      reads them with pyarrow
-arrow_slices.py  cuts large Arrow record batches into small ones
+arrow_batches.py reads them with pyarrow, in small record batches
 arrow_values.py  decodes Arrow's JSON and map values
 """

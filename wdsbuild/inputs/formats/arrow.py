@@ -1,4 +1,4 @@
-"""The Parquet and Arrow formats. pyarrow is slow to import, so columnar.py is imported only once a file needs it."""
+"""The Parquet and Arrow formats. pyarrow is slow to import, so arrow_batches.py is imported only when needed."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -88,24 +88,24 @@ def _arrow_record(row: "pa.RecordBatch") -> object:
 
 
 def _cut_parquet(file: OpenFile) -> Iterator[ArrowRows]:
-    from wdsbuild.inputs.formats import columnar
+    from wdsbuild.inputs.formats import arrow_batches
 
     with file.seekable() as (opened, meter):
-        yield from columnar.numbered(file.name, columnar.parquet_batches(opened, file.picker, meter))
+        yield from arrow_batches.numbered(file.name, arrow_batches.parquet_batches(opened, file.picker, meter))
 
 
 def _cut_arrow_file(file: OpenFile) -> Iterator[ArrowRows]:
-    from wdsbuild.inputs.formats import columnar
+    from wdsbuild.inputs.formats import arrow_batches
 
     with file.seekable() as (opened, meter):
-        yield from columnar.numbered(file.name, columnar.arrow_file_batches(opened, file.picker, meter))
+        yield from arrow_batches.numbered(file.name, arrow_batches.arrow_file_batches(opened, file.picker, meter))
 
 
 def _cut_arrow_stream(file: OpenFile) -> Iterator[ArrowRows]:
-    from wdsbuild.inputs.formats import columnar
+    from wdsbuild.inputs.formats import arrow_batches
 
     meter = Meter() if file.is_wrapped else file.meter
-    return columnar.numbered(file.name, columnar.arrow_stream_batches(file.stream, file.picker, meter))
+    return arrow_batches.numbered(file.name, arrow_batches.arrow_stream_batches(file.stream, file.picker, meter))
 
 
 @dataclass
@@ -115,20 +115,20 @@ class _RowGroups(InputFile):
     rows_before: int = field(kw_only=True)
 
     def contents(self, picker: Picker, meter: Meter, peeking: bool) -> Iterator[Fragment]:
-        from wdsbuild.inputs.formats import columnar
+        from wdsbuild.inputs.formats import arrow_batches
 
         with storage.open_seekable(self.entry) as file:
-            record_batches = columnar.parquet_batches(file, picker, meter, self.groups)
-            yield from columnar.numbered(self.name, record_batches, self.rows_before + 1)
+            record_batches = arrow_batches.parquet_batches(file, picker, meter, self.groups)
+            yield from arrow_batches.numbered(self.name, record_batches, self.rows_before + 1)
 
 
 def _row_groups(file: StoredFile, first: Fragment, reading: Reading, part_bytes: int) -> list[InputFile]:
-    from wdsbuild.inputs.formats import columnar
+    from wdsbuild.inputs.formats import arrow_batches
 
     if storage.read(file.entry, 0, 4) != b"PAR1":
         return []
     with file.open_seekable() as opened:
-        sizes = columnar.row_group_sizes(opened)
+        sizes = arrow_batches.row_group_sizes(opened)
     first_rows = offsets_of([rows for rows, _ in sizes]).tolist()
     first_bytes = offsets_of([size for _, size in sizes]).tolist()
     parts: list[InputFile] = []

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from wdsbuild.inputs.formats.arrow_slices import is_json
+from wdsbuild.inputs.formats.arrow_batches import is_json
 from wdsbuild.inputs.picking import Struct
 
 Decoder = Callable[[Any], object]
