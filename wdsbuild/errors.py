@@ -64,6 +64,8 @@ class BadData(Exception):
 _USER_INFO = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:]+:(?!\d+/)[^\s@]*)@")
 # From the `?` to the URL's end, without the punctuation of the sentence round it.
 _QUERY = re.compile(r"(https?://[^\s?]*)\?[^\s'\"]*?(?=[,:.]?(?:[\s'\"]|$))", re.IGNORECASE)
+SURROGATE = re.compile("[\ud800-\udfff]")
+"""A character that a `str` can hold and UTF-8 cannot."""
 # Control codes, line separators, marks that reverse the text's direction, and lone surrogates.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 # In abfs://container@account/, what is before the @ is no credential.

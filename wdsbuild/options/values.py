@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from typing import NamedTuple
 
+from wdsbuild.errors import SURROGATE
+
 Parser = Callable[[object], object]
 
 _COUNT_UNITS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
@@ -110,7 +112,7 @@ def flag(value: object) -> bool:
 def text(value: object) -> str:
     if not isinstance(value, str):
         raise ValueError("a string")
-    if re.search("[\ud800-\udfff]", value):
+    if SURROGATE.search(value):
         raise ValueError("text in UTF-8")
     return value
 

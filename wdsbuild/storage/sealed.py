@@ -158,3 +158,21 @@ def seal_of(url: str, size: int) -> Seal:
         if seal.footer <= size - _TRAILER.size:
             return seal
     raise BadData("its end is missing or damaged")
+
+
+def with_checksum(key: str, value: object) -> dict[str, object]:
+    """For a small JSON file that checks itself: `value` under `key`, after the XXH3-64 of its compact JSON."""
+    data = msgspec.json.encode(value)
+    return {"xxh3": xxhash.xxh3_64_hexdigest(data), key: msgspec.Raw(data)}
+
+
+def decode_checked(data: bytes, key: str, kind: type[Summary]) -> Summary:
+    """The value in the JSON of `with_checksum`, indented or not. Raises BadData if that is damaged."""
+    wrapper = msgspec.defstruct("Checked", [("xxh3", str), (key, msgspec.Raw)])
+    try:
+        checksum, value = msgspec.structs.astuple(msgspec.json.decode(data, type=wrapper))
+        if xxhash.xxh3_64_hexdigest(msgspec.json.format(value, indent=-1)) != checksum:
+            raise BadData("it fails its checksum")
+        return msgspec.json.decode(value, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise BadData(f"it is not as expected ({error})") from None

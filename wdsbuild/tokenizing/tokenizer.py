@@ -1,7 +1,6 @@
 """Text to ids and back, with a document's BOS and EOS."""
 
 import os
-import re
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from functools import cached_property
@@ -10,7 +9,7 @@ from typing import Self, TypedDict, Unpack
 import numpy as np
 import numpy.typing as npt
 
-from wdsbuild.errors import Error, UsageError, listing
+from wdsbuild.errors import SURROGATE, Error, UsageError, listing
 from wdsbuild.long_text import Text
 from wdsbuild.tokenizing import engines, excerpts
 from wdsbuild.tokenizing.advice import advice_for_id, refuse_doubtful_ends
@@ -23,7 +22,6 @@ _LONGEST_UNIGRAM_WORD = 1 << 21
 _LONGEST_JOINED = 1000
 """For texts of more bytes than this, on average, joining them costs more than a call for each."""
 _MOST_SPACE_AFTER_EOS = 64
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class _TokenizerKeywords(TypedDict, total=False):
@@ -343,5 +341,5 @@ def without_surrogates(text: str) -> str:
         if not text.isascii():
             text.encode()  # Several times quicker than a search.
     except UnicodeError:
-        return _SURROGATE.sub("\ufffd", text)
+        return SURROGATE.sub("\ufffd", text)
     return text

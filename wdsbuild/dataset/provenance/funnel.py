@@ -4,10 +4,9 @@ Only the report reads it.
 """
 
 import msgspec
-import xxhash
 
 from wdsbuild import storage
-from wdsbuild.errors import BadData
+from wdsbuild.storage.sealed import decode_checked, with_checksum
 
 FUNNEL = "provenance/funnel.json"
 
@@ -38,25 +37,11 @@ class Funnel(msgspec.Struct):
     """By `kept`, or the ledger's reason."""
 
 
-class _Checked(msgspec.Struct):
-    xxh3: str
-    funnels: msgspec.Raw
-
-
 def encode(funnels: list[Funnel]) -> bytes:
-    data = msgspec.json.encode(funnels)
-    return msgspec.json.encode(_Checked(xxhash.xxh3_64_hexdigest(data), msgspec.Raw(data)))
+    return msgspec.json.encode(with_checksum("funnels", funnels))
 
 
 def load(folder: str) -> list[Funnel]:
     """Empty if the file is not there. Raises BadData if it is damaged."""
     data = storage.read_if_there(storage.join(folder, FUNNEL))
-    if data is None:
-        return []
-    try:
-        checked = msgspec.json.decode(data, type=_Checked)
-        if xxhash.xxh3_64_hexdigest(bytes(checked.funnels)) != checked.xxh3:
-            raise BadData("it fails its checksum")
-        return msgspec.json.decode(checked.funnels, type=list[Funnel])
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise BadData(f"it is not as expected ({error})") from None
+    return [] if data is None else decode_checked(data, "funnels", list[Funnel])

@@ -11,6 +11,7 @@ from wdsbuild.dataset.manifest import Manifest, pretty
 from wdsbuild.dataset.provenance import funnel
 from wdsbuild.errors import BadData, DamagedError, Error, NotFoundError, UsageError
 from wdsbuild.fingerprints import digest
+from wdsbuild.storage.sealed import decode_checked, with_checksum
 
 PROVENANCE_VERSION = 2
 
@@ -97,18 +98,12 @@ class Index(msgspec.Struct):
         return files
 
 
-class _Checked(msgspec.Struct):
-    xxh3: str
-    index: msgspec.Raw
-
-
 def shards_hash(manifest: Manifest) -> str:
     return digest([shard.content_xxh3 for shard in manifest.shards])
 
 
 def encode(index: Index) -> bytes:
-    data = msgspec.json.encode(index)
-    return pretty(_Checked(xxhash.xxh3_64_hexdigest(data), msgspec.Raw(data)))
+    return pretty(with_checksum("index", index))
 
 
 def load(folder: str, manifest: Manifest) -> Index:
@@ -163,14 +158,9 @@ def _read(folder: str, manifest: Manifest) -> Index:
     if manifest.provenance_version not in range(1, PROVENANCE_VERSION + 1):
         raise Error(f"{folder} has provenance of version {manifest.provenance_version}. Upgrade wdsbuild to read it.")
     try:
-        checked = msgspec.json.decode(storage.read(storage.join(folder, INDEX)), type=_Checked)
-        if xxhash.xxh3_64_hexdigest(msgspec.json.format(checked.index, indent=-1)) != checked.xxh3:
-            raise BadData("it fails its checksum")
-        index = msgspec.json.decode(checked.index, type=Index)
+        index = decode_checked(storage.read(storage.join(folder, INDEX)), "index", Index)
     except NotFoundError:
         raise BadData("it is missing") from None
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise BadData(f"it is not as expected ({error})") from None
     if index.shards != shards_hash(manifest):
         raise BadData("it belongs to another dataset")
     return index

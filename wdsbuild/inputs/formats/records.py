@@ -1,15 +1,12 @@
 """What the formats share in decoding records."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from wdsbuild.errors import BadData
+from wdsbuild.errors import SURROGATE, BadData
 from wdsbuild.inputs.chunks import Fragment
 from wdsbuild.inputs.picking import Struct
 from wdsbuild.long_text import LONG_BYTES, LongText, Text
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(slots=True)
@@ -44,10 +41,10 @@ def scrub(value: object) -> tuple[object, int]:
     def clean(item: object) -> object:
         nonlocal count
         if isinstance(item, str):
-            if item.isascii() or not _SURROGATE.search(item):
+            if item.isascii() or not SURROGATE.search(item):
                 return item
             paired = item.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
-            item, found = _SURROGATE.subn("\ufffd", paired)
+            item, found = SURROGATE.subn("\ufffd", paired)
             count += found
             return item
         if isinstance(item, Mapping):
