@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from wdsbuild.curation.benchmark import Benchmark
 from wdsbuild.curation.signatures import NGRAM, SIGNATURE, Signer
@@ -16,6 +16,9 @@ from wdsbuild.inputs.picking import Picker
 from wdsbuild.inputs.read import Parser
 from wdsbuild.long_text import Text
 from wdsbuild.options.fields import Reading
+
+if TYPE_CHECKING:
+    from wdsbuild.curation.where import Where
 
 
 @dataclass(frozen=True)
@@ -89,13 +92,14 @@ def _escaped_matches(benchmark: Benchmark, texts: Sequence[Text]) -> Iterator[tu
 
 
 class Curator:
-    """Makes the parsers of one call. A function or benchmark that several sources name is loaded once.
+    """Makes the parsers of one call. A filter, function or benchmark that several sources name is loaded once.
 
     `memory` is --memory, if the call has that option.
     """
 
     def __init__(self, memory: int | None = None) -> None:
         self._memory = memory
+        self._filters: dict[Hashable, list[Where]] = {}
         self._functions: dict[Hashable, UsersFunction] = {}
         self._benchmarks: dict[Hashable, Benchmark] = {}
 
@@ -110,6 +114,21 @@ class Curator:
         benchmark = self.benchmark(reading)
         named = reading.replace(transform=names, decontaminate=benchmark.files if benchmark else ())
         return Parser(picker, named, steps)
+
+    def filters(self, reading: Reading) -> list["Where"]:
+        if not reading.where:
+            return []
+        from wdsbuild.curation.where import Where  # Only here, since importing Jinja takes time.
+
+        key = (reading.where, reading.text_key)
+        if key not in self._filters:
+            self._filters[key] = [Where(expression, reading.text_key) for expression in reading.where]
+        return self._filters[key]
+
+    def used_fields(self, reading: Reading) -> list[str]:
+        """The paths that --where and --id-key name."""
+        paths = [path for where in self.filters(reading) for path in where.fields or ()]
+        return [*paths, *filter(None, [reading.id_key])]
 
     def functions(self, reading: Reading) -> list[UsersFunction]:
         for given in reading.transform:
@@ -145,12 +164,6 @@ class StepOptions(NamedTuple):
     curator: Curator
 
 
-def used_fields(reading: Reading) -> list[str]:
-    """The paths that --where and --id-key name."""
-    paths = [path for where in _where(StepOptions(reading, False, Curator())) for path in where.fields or ()]
-    return [*paths, *filter(None, [reading.id_key])]
-
-
 def _key(given: object) -> Hashable:
     if isinstance(given, tuple):
         return tuple(map(_key, given))
@@ -158,11 +171,7 @@ def _key(given: object) -> Hashable:
 
 
 def _where(options: StepOptions) -> Sequence[Step]:
-    if not options.reading.where:
-        return []
-    from wdsbuild.curation.where import Where  # Only here, since importing Jinja takes time.
-
-    return [Where(expression, options.reading.text_key) for expression in options.reading.where]
+    return options.curator.filters(options.reading)
 
 
 def _transform(options: StepOptions) -> Sequence[Step]:

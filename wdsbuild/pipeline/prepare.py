@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from wdsbuild.curation.steps import Curator, used_fields
+from wdsbuild.curation.steps import Curator
 from wdsbuild.dataset.earlier import check_comparable
 from wdsbuild.documents import Content, Tally, text_of
 from wdsbuild.encoders.raw import RawEncoder
@@ -86,7 +86,7 @@ def _load_source(source: Source, tokenizer: Tokenizer | None, curator: Curator) 
         source.reading = source.reading.replace(decontaminate=())
     reading = source.reading
     recipe = source.recipe
-    encoder = encoder_for(recipe, tokenizer, used_fields(reading))
+    encoder = encoder_for(recipe, tokenizer, curator.used_fields(reading))
     if tokenizer and source.stores:
         agreement.check_encoder(source.stores[0], recipe, tokenizer, encoder)
     source.encoder = RawEncoder(encoder) if source.is_raw else encoder
