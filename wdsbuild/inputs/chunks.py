@@ -28,7 +28,7 @@ class Fragment(ABC):
 
     @abstractmethod
     def records(self, text_key: str | None) -> Iterator[tuple[int, object]]:
-        """Each record, with a position for `place`. A record may be wrapped in Unclean. A bad one is a BadData.
+        """Each record, with a position for `place`. It may be wrapped in Unclean. A bad one is a BadData.
 
         Given `text_key`, a record may be reduced to the string at that path.
         """

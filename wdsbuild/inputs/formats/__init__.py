@@ -1,6 +1,6 @@
 """Each format's way to cut a file between records, and to decode them.
 
-    OpenFile ─▶ Format.cut ─▶ marks ─▶ Fragment ─▶ Fragment.records
+    OpenFile ─▶ Format.cut ─▶ with_marks ─▶ Fragment ─▶ Fragment.records
 
 To add a format, write a file with a Format and its Fragment, and list the Format in `kinds.FILE_TYPES`.
 

@@ -236,32 +236,32 @@ def _misfits(row: Row, width: int) -> bool:
 
 
 def _find_header(lines: _Lines, separators: str, picker: Picker) -> _Header:
-    """The first row that has one of the picker's marks, and nothing but titles above it."""
+    """The first row that has an expected field, and nothing but titles above it."""
     head = [line[:CHUNK_BYTES] for line in lines.ahead(_HEADER_WITHIN_CHARS)[:HEADER_WITHIN_LINES]]
     if declared := head and re.fullmatch(r'"?sep=([^"\r\n])"?\s*', head[0]):
         separators = declared[1]  # Excel's way to name the separator.
         head[0] = "\n"
-    # For each separator: the first row with a mark; and the first row of the commonest width, with that width's count.
-    marked: list[_Header] = []
+    # For each separator: the first row with an expected field; and the first of the commonest width, with its count.
+    with_field: list[_Header] = []
     typical: list[tuple[int, _Header]] = []
     for separator in separators:
         reader = csv.reader(head, delimiter=separator)
         rows = [_Header(reader.line_num, row, separator, '"' in head[reader.line_num - 1]) for row in reader]
         filled = [sum(bool(cell.strip()) for cell in row.cells) for row in rows]
         for at, row in enumerate(rows):
-            # A cell of data may spell a mark too, but then a row as wide as its own comes straight before it.
+            # A cell of data may spell the field too, but then a row as wide as its own comes straight before it.
             set_apart = at and not filled[at - 1] and any(filled[at + 1 : at + 2])
             above = [cells for title, cells in zip(rows[:at], filled) if cells and not title.cells[0].startswith("# ")]
             if matching(row.names, picker.marks) and (max(above, default=0) < filled[at] or set_apart):
-                marked.append(row)
+                with_field.append(row)
                 break
         if widths := Counter(len(row.cells) for row, cells in zip(rows, filled) if cells):
             width, times = widths.most_common(1)[0]
             fitting = [(row, cells) for row, cells in zip(rows, filled) if cells and len(row.cells) == width]
             first = next((row for row, cells in fitting if cells > width / 2), fitting[0][0])
             typical.append((times * (width > 1), first))
-    if marked:
-        return min(marked, key=lambda row: (row.lines, -len(row.cells)))
+    if with_field:
+        return min(with_field, key=lambda row: (row.lines, -len(row.cells)))
     if not typical:
         if any(line.strip() for line in lines):
             raise BadData(f"there is no header in the first {HEADER_WITHIN_LINES} lines. Remove what is above it")

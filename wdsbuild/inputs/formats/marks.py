@@ -1,4 +1,4 @@
-"""Refusing a file in which no record has a mark: a field that the picker looks for, such as "text".
+"""Refusing a file in which no record has a field that the picker expects, such as "text".
 
 Where only some records lack one, those are skipped later, in parsing.
 """
@@ -16,39 +16,39 @@ from wdsbuild.inputs.formats.records import Unclean, all_texts, records
 from wdsbuild.inputs.picking import Picker, field, fields_of, matching, no_text, text_key_of
 from wdsbuild.long_text import LONG_BYTES
 
-MAX_UNMARKED_RECORDS = 100_000
+MAX_SEARCHED_RECORDS = 100_000
 _MOST_FIELDS = 200
 _HELD_BYTES = 8 << 20
 
 
 def with_marks(contents: Iterable[ChunkItem], picker: Picker) -> Iterator[ChunkItem]:
-    """Hand on one file's contents, decoding them only until a record has one of the picker's marks.
+    """Hand on one file's contents, decoding them only until a record has an expected field.
 
-    Raises BadData if none has by the file's end, or within MAX_UNMARKED_RECORDS.
+    Raises BadData if none has by the file's end, or within MAX_SEARCHED_RECORDS.
     """
     items = iter(contents)
     if picker.marks:
-        yield from _until_marked(items, picker)
+        yield from _until_found(items, picker)
     yield from items
 
 
-def _until_marked(items: Iterator[ChunkItem], picker: Picker) -> Iterator[ChunkItem]:
+def _until_found(items: Iterator[ChunkItem], picker: Picker) -> Iterator[ChunkItem]:
     # Some are held back, so that the fault of the whole file is told before that of its first record.
     held: list[Fragment] = []
     fields: dict[str, None] = {}
     seen = 0
     size = 0
-    marked = False
+    is_found = False
     try:
         for item in items:
             if not isinstance(item, Fragment):
                 yield item
                 continue
             held.append(item)
-            unmarked = _count_unmarked(item, picker, fields)
-            marked = unmarked is None
-            seen += unmarked or 0
-            if marked or seen >= MAX_UNMARKED_RECORDS:
+            lacking = _count_lacking(item, picker, fields)
+            is_found = lacking is None
+            seen += lacking or 0
+            if is_found or seen >= MAX_SEARCHED_RECORDS:
                 break
             if (size := size + item.size) > _HELD_BYTES and seen > 1:
                 yield from held
@@ -57,12 +57,12 @@ def _until_marked(items: Iterator[ChunkItem], picker: Picker) -> Iterator[ChunkI
     except BadData:
         yield from held
         raise
-    if not marked and fields:
+    if not is_found and fields:
         wrapped = _wrapped_records(held[0], picker) if seen == 1 else None
         raise wrapped or no_text(fields, picker)
     yield from held
-    if not marked and seen >= MAX_UNMARKED_RECORDS:
-        raise BadData(f"none of its first {MAX_UNMARKED_RECORDS:,} records can be used. Check its format")
+    if not is_found and seen >= MAX_SEARCHED_RECORDS:
+        raise BadData(f"none of its first {MAX_SEARCHED_RECORDS:,} records can be used. Check its format")
 
 
 def _wrapped_records(fragment: Fragment, picker: Picker) -> BadData | None:
@@ -72,22 +72,22 @@ def _wrapped_records(fragment: Fragment, picker: Picker) -> BadData | None:
     for key, value in record.items() if isinstance(record, Mapping) else ():
         if isinstance(value, list) and len(value) > 1 and isinstance(value[0], Mapping):
             command = f"jq -c {shlex.quote(f'.[{json.dumps(key)}][]')}"
-            if matching(value[0], [mark.removeprefix(f"{key}.") for mark in picker.marks]):
+            if matching(value[0], [path.removeprefix(f"{key}.") for path in picker.marks]):
                 is_lines = kinds.named(fragment.name).kind == kinds.JSONL
                 remedy = "Give each a line of its own" if is_lines else "Convert it to JSON Lines"
                 return BadData(f'the records are in a list under "{key}". {remedy}, as with: {command} FILE')
     return None
 
 
-def _count_unmarked(fragment: Fragment, picker: Picker, fields: dict[str, None]) -> int | None:
-    """How many records there are, or None as soon as one has a mark. Adds the fields that it meets to `fields`."""
+def _count_lacking(fragment: Fragment, picker: Picker, fields: dict[str, None]) -> int | None:
+    """How many records there are, or None as soon as one has an expected field. Adds what it meets to `fields`."""
     text_key = text_key_of(picker)
     count = 0
     if not fragment.has_fields and text_key is not None:
         return None
     if text_key is not None and fragment.size > LONG_BYTES and all_texts(fragment, text_key):
         return None
-    for _, decoded in islice(records(fragment, text_key), MAX_UNMARKED_RECORDS):
+    for _, decoded in islice(records(fragment, text_key), MAX_SEARCHED_RECORDS):
         record = decoded.record if isinstance(decoded, Unclean) else decoded
         if has_mark(record, picker):
             return None
@@ -99,11 +99,11 @@ def _count_unmarked(fragment: Fragment, picker: Picker, fields: dict[str, None])
 
 def starts_with_mark(fragment: Fragment, picker: Picker) -> bool:
     """Whether a file that starts with this fragment passes `with_marks`, whatever follows."""
-    return not picker.marks or _count_unmarked(fragment, picker, {}) is None
+    return not picker.marks or _count_lacking(fragment, picker, {}) is None
 
 
 def has_mark(record: object, picker: Picker) -> bool:
-    """Whether a record has one of the picker's marks, or is a bare value that the picker takes."""
+    """Whether a record has an expected field, or is a bare value that the picker takes."""
     if isinstance(record, BadData) or record is None:
         return False
     if isinstance(record, str) and "text" in picker.marks:  # A template's other fields may be partitions.
@@ -116,9 +116,9 @@ def has_mark(record: object, picker: Picker) -> bool:
         return True
     except (BadData, RecursionError):
         return False
-    for mark in picker.marks:
+    for path in picker.marks:
         try:
-            field(record, mark)
+            field(record, path)
         except KeyError:
             continue
         except BadData:  # Parsing will report it, with its line.

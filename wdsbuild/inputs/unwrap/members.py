@@ -106,7 +106,7 @@ def _released(archive: str, group: list[_Held], picker: Picker) -> Iterator[Memb
 
 def _nest_under_suffix(held: _Held, picker: Picker) -> None:
     """Let `--text-key json.text` name the field `text` of a JSON member, by making its object the field `json`."""
-    if held.suffix == "json" and any(mark.startswith("json.") for mark in picker.marks):
+    if held.suffix == "json" and any(path.startswith("json.") for path in picker.marks):
         value = _json_value(held)
         if isinstance(value, dict) and "json" not in value:
             held.data = json.dumps({"json": value}).encode()
