@@ -172,4 +172,4 @@ def test_the_first_token_of_an_example_is_never_a_target(tmp_path, options):
 
 def test_a_template_without_masks_trains_every_token_as_in_arrow(tmp_path):
     folder = build(tmp_path / "out", [{"text": text} for text in TEXTS], template="Q{text}", seq_len=80)
-    assert rows_of(in_order(folder, fields="labels"), "labels") == stored(folder, "input_ids")
+    assert real_rows(in_order(folder, fields="labels"), "labels") == stored(folder, "input_ids")
