@@ -12,7 +12,8 @@ from wdsbuild.dataset import manifest as manifests
 from wdsbuild.dataset.ledger import TOP_MATCHES
 from wdsbuild.dataset.manifest import RUN, Split
 from wdsbuild.dataset.opened import OpenDataset
-from wdsbuild.dataset.provenance import funnel
+from wdsbuild.dataset.provenance.funnel import FUNNEL, Funnel
+from wdsbuild.dataset.provenance.funnel import load as load_funnels
 from wdsbuild.dataset.run import load_inputs
 from wdsbuild.errors import BadData, DamagedError, UsageError, human_bytes, printable
 from wdsbuild.inputs.find.ours import is_store
@@ -179,11 +180,11 @@ def _shard_chart(name: str, split: Split, run: _Timings | None) -> dict[str, obj
     }
 
 
-def _load_funnels(folder: str) -> list[funnel.Funnel]:
+def _load_funnels(folder: str) -> list[Funnel]:
     try:
-        return funnel.load(folder)
+        return load_funnels(folder)
     except BadData as fault:
-        raise DamagedError(f"{storage.join(folder, funnel.FUNNEL)} is damaged: {fault}. Remove it.") from None
+        raise DamagedError(f"{storage.join(folder, FUNNEL)} is damaged: {fault}. Remove it.") from None
 
 
 def _samples(dataset: OpenDataset, decoder: SampleDecoder) -> list[DecodedSample]:

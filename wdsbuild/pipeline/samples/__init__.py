@@ -1,10 +1,6 @@
-"""A split's samples. Each kind has a count and reads any range, and one kind wraps another.
+"""Every class here has a count and reads any range, and one wraps another.
 
-    KeptDocuments ─▶ Packed ─▶ Mixed ─▶ Shuffled
-
-packed.py    the samples of one source
-mixed.py     those of several sources, each with its quota, interleaved or end to end
-shuffled.py  the same in a seeded order
+KeptDocuments ─▶ Packed ─▶ Mixed ─▶ Shuffled
 """
 
 from collections.abc import Iterator
