@@ -194,7 +194,7 @@ def test_refusals_come_before_any_work(mix, out, options, message):
 
 
 def test_refusals_that_need_the_counts(mix, corpus, tmp_path, out, monkeypatch):
-    with pytest.raises(wdsbuild.Error, match="has no document for train"):
+    with pytest.raises(wdsbuild.Error, match=r"has nothing left.*duplicate"):
         convert(None, out, mix=mix | {str(corpus): 1}, dedup=True)
     with pytest.raises(wdsbuild.Error, match="more than the 295 train samples"):
         convert(None, out, mix=mix, shards=296, validation_frac=0)
