@@ -111,20 +111,6 @@ class Processes(Executor):
                 yield results.popleft()
 
 
-@contextmanager
-def forked(call: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
-    """Start `call` in a forked process, which must be safe. The function that is given waits for its result."""
-    with Processes(1, may_fork=True) as helper:
-        results = helper.run([partial(_begin_and_call, helper.share(call))])
-        next(results)
-        yield lambda: cast(Result, next(results)[1])
-
-
-def _begin_and_call(call: Shared[Callable[[], Result]]) -> Iterator[Result | None]:
-    yield None
-    yield call.get()()
-
-
 def _serve_one(feeds: Shared[list[tuple[Feed[Value], Callable[[], Iterable[Value]]]]], number: int) -> Iterator[None]:
     return serve_feed(*feeds.get()[number])
 

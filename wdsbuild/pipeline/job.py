@@ -1,9 +1,8 @@
 """`Job`: one call of `build` or `tokenize`, from what the user gave to complete and consistent options."""
 
 import os
-import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from wdsbuild import storage
@@ -11,7 +10,6 @@ from wdsbuild.dataset.earlier import Earlier
 from wdsbuild.dataset.manifest import MANIFEST
 from wdsbuild.dataset.run import RunInputs
 from wdsbuild.errors import UsageError
-from wdsbuild.execution.processes import forked
 from wdsbuild.execution.progress import Progress
 from wdsbuild.execution.runner import Runner, start_executor
 from wdsbuild.execution.work import Work
@@ -25,7 +23,6 @@ from wdsbuild.options.resolve import recipe_of, refuse, split_conflicts, validat
 from wdsbuild.pipeline.source import Source, given_sources, naming, validation_splits
 from wdsbuild.storage.base import root_of
 from wdsbuild.store.opened import OpenStore
-from wdsbuild.tokenizing.probe import Starter
 from wdsbuild.tokenizing.tokenizer import Tokenizer
 
 
@@ -123,9 +120,7 @@ class Job:
             return None
         name = resumed.split()[0] if resumed and resumed != "bytes" else self.runtime.engine
         has_template = any(source.encoder.template_fingerprint for source in self.sources)
-        forks = self.may_fork and self.runtime.workers != 1 and threading.active_count() == 1
-        start: Starter = forked if forks else nullcontext
-        for line in self.tokenizer.choose_engine(name, self.first_texts, special=has_template, start=start):
+        for line in self.tokenizer.choose_engine(name, self.first_texts, special=has_template):
             self.progress.say(line)
         return self.tokenizer.engine
 

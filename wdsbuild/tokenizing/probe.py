@@ -1,7 +1,6 @@
 """Checks that gigatoken gives the ids of `tokenizers`. It loads some tokenizers that it then encodes differently."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -31,10 +30,6 @@ _TEXTS = (
 )
 
 
-Starter = Callable[[Callable[[], list[Ids]]], AbstractContextManager[Callable[[], list[Ids]]]]
-"""May start a call in another process, and gives what waits for its result. `nullcontext` gives the call itself."""
-
-
 class GigatokenUnusable(Exception):
     """The argument says why gigatoken cannot be used, as the rest of a sentence about it."""
 
@@ -42,7 +37,7 @@ class GigatokenUnusable(Exception):
     """gigatoken's own words, for a user who has asked for it."""
 
 
-def checked_gigatoken(vocabulary: Vocabulary, special: bool, documents: Sequence[str], start: Starter) -> Engine:
+def checked_gigatoken(vocabulary: Vocabulary, special: bool, documents: Sequence[str]) -> Engine:
     """gigatoken, once it has given the ids of `tokenizers` for the probe and for the start of `documents`."""
     if vocabulary.kind != "BPE":
         raise GigatokenUnusable(f"takes only BPE tokenizers, and this one is {vocabulary.kind}")
@@ -53,18 +48,16 @@ def checked_gigatoken(vocabulary: Vocabulary, special: bool, documents: Sequence
             raise GigatokenUnusable(f"is not known to apply this tokenizer's {normalizer.get('type')} normalizer")
     probe = [text for text in (*_TEXTS, *_added_texts(vocabulary)) if are_agreed([text])]
     texts = probe + [text for text in _beginnings(documents) if are_agreed([text])]
-    with start(lambda: [np.array(ids) for ids in Tokenizers(vocabulary, special).encode(texts)]) as reference:
-        try:
-            engine = Gigatoken(vocabulary, special)
-            found = _encode_as_a_build_would(engine, texts)
-        except (KeyboardInterrupt, SystemExit):
-            raise
-        except BaseException as error:  # A Rust panic is no Exception.
-            unusable = GigatokenUnusable("refuses this tokenizer")
-            unusable.detail = f" ({first_line(error)})"
-            raise unusable from None
-        all_expected = reference()
-    for number, expected in enumerate(all_expected):
+    try:
+        engine = Gigatoken(vocabulary, special)
+        found = _encode_as_a_build_would(engine, texts)
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # A Rust panic is no Exception.
+        unusable = GigatokenUnusable("refuses this tokenizer")
+        unusable.detail = f" ({first_line(error)})"
+        raise unusable from None
+    for number, expected in enumerate(Tokenizers(vocabulary, special).encode(texts)):
         if not np.array_equal(found[number], expected):
             where = "the built-in probe" if number < len(probe) else "the first documents"
             raise GigatokenUnusable(f"disagrees with tokenizers on {where}, in {texts[number][:40]!r}")

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
 from functools import cached_property
 from typing import Self, TypedDict, Unpack
 
@@ -15,7 +14,7 @@ from wdsbuild.tokenizing import engines, excerpts
 from wdsbuild.tokenizing.advice import advice_for_id, refuse_doubtful_ends
 from wdsbuild.tokenizing.engines import Engine, Ids
 from wdsbuild.tokenizing.files import read_files
-from wdsbuild.tokenizing.probe import GigatokenUnusable, Starter, checked_gigatoken
+from wdsbuild.tokenizing.probe import GigatokenUnusable, checked_gigatoken
 from wdsbuild.tokenizing.vocabulary import Vocabulary
 
 _LONGEST_UNIGRAM_WORD = 1 << 21
@@ -266,13 +265,10 @@ class Tokenizer:
         assert self._chosen_engine
         return self._chosen_engine
 
-    def choose_engine(
-        self, requested: str, texts: list[str], *, special: bool = False, start: Starter = nullcontext
-    ) -> list[str]:
+    def choose_engine(self, requested: str, texts: list[str], *, special: bool = False) -> list[str]:
         """Choose and load the engine, and return what to tell the user.
 
         `texts` are the first documents; `special` says that templates will be encoded.
-        `start` may load `tokenizers` elsewhere, while gigatoken loads here.
         """
         name = self._reference_engine
         lines = []
@@ -282,7 +278,7 @@ class Tokenizer:
             raise Error("--engine gigatoken needs gigatoken. Run: pip install 'wdsbuild[fast]'")
         if requested == "gigatoken" or (requested == "auto" and self._files and engines.has_gigatoken()):
             try:
-                checked = {mode: checked_gigatoken(self.vocabulary, mode, texts, start) for mode in modes}
+                checked = {mode: checked_gigatoken(self.vocabulary, mode, texts) for mode in modes}
                 self._loaded = {("gigatoken", mode): engine for mode, engine in checked.items()}
                 name = "gigatoken"
             except GigatokenUnusable as why:
