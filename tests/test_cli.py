@@ -16,7 +16,7 @@ import pytest
 import wdsbuild
 from tests.corpora import build, command, rows, run, save, texts
 from tests.tokenizing.samples import SMOLLM
-from wdsbuild.options.fields import OPTIONS, flag_of, tokenize_options
+from wdsbuild.options.table import OPTIONS, flag_of, tokenize_options
 
 
 @pytest.fixture

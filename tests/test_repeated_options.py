@@ -7,7 +7,7 @@ import pytest
 import wdsbuild
 from tests.corpora import build, manifest_of, save, texts
 from wdsbuild.cli import main
-from wdsbuild.options.fields import OPTIONS, flag_of
+from wdsbuild.options.table import OPTIONS, flag_of
 
 BUILD = "build in.jsonl --out o --tokenizer bytes --seq-len 16 --workers 1"
 SINGLE = [name for name, option in OPTIONS.items() if option.default is not False and not OPTIONS[name].repeats]

@@ -18,9 +18,9 @@ import transformers
 
 from wdsbuild import remarks
 from wdsbuild.encoders.chat.template import TODAY
-from wdsbuild.encoders.table import encoder_for
+from wdsbuild.encoders.encoder import encoder_for
 from wdsbuild.errors import BadData, Error
-from wdsbuild.options.fields import Recipe
+from wdsbuild.options.table import Recipe
 from wdsbuild.tokenizing.tokenizer import Tokenizer
 
 EQUAL = "equal"
@@ -173,7 +173,7 @@ def outcome(encoder, ours, theirs, record):
     try:
         if isinstance(encoder, Exception):
             raise encoder
-        example = encoder.picker("text")(record)
+        example = encoder.mapper("text")(record)
     except (BadData, Error) as error:
         if expected is None:
             return BOTH_REFUSE, str(error)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import wdsbuild
 from wdsbuild.options import layouts, values
-from wdsbuild.options.fields import GROUPS, OPTIONS, TOKENS, flag_of, names_of, reader_options, tokenize_options
 from wdsbuild.options.option import Scope
+from wdsbuild.options.table import GROUPS, OPTIONS, TOKENS, flag_of, names_of, reader_options, tokenize_options
 
 DOCS = Path(__file__).parent.parent / "docs"
 NOTICE = "<!-- Written by tools/make_reference.py. Change the code, and run that. -->"

@@ -18,7 +18,7 @@ import numpy as np
 
 from wdsbuild.containers.layout import Layout
 from wdsbuild.containers.table import container_for
-from wdsbuild.dataset.ledger import Losses
+from wdsbuild.dataset.manifest import Losses
 from wdsbuild.dataset.output import Destination
 from wdsbuild.dataset.provenance.index import Checksum, Index, Volume, encode
 from wdsbuild.documents import Tally
@@ -28,27 +28,26 @@ from wdsbuild.execution.executor import InProcess
 from wdsbuild.execution.machine import peak_memory
 from wdsbuild.execution.progress import Progress
 from wdsbuild.execution.runner import Runner
-from wdsbuild.execution.work import Done, Work
+from wdsbuild.execution.work import WorkDirectory, WorkFile
 from wdsbuild.packing.permutation import sample_permutation
-from wdsbuild.pipeline.collect import Made, collect
 from wdsbuild.pipeline.job import parse_call, resolve
-from wdsbuild.pipeline.pack import Packing, pack_all
+from wdsbuild.pipeline.pack import PackConfig, pack_all
 from wdsbuild.pipeline.plan import Planner
-from wdsbuild.pipeline.provenance.ids import write_id_tables
-from wdsbuild.pipeline.provenance.volumes import cut_into_volumes, volume_tasks
-from wdsbuild.pipeline.samples.shuffled import shuffle
+from wdsbuild.pipeline.provenance import cut_into_volumes, volume_tasks, write_id_tables
+from wdsbuild.pipeline.samples import shuffle
 from wdsbuild.pipeline.select.dedup import ExactCopies
 from wdsbuild.pipeline.select.near import NearCopies
-from wdsbuild.pipeline.select.route import Route, route
-from wdsbuild.pipeline.select.selectors import apply_selectors, document_bytes_of
-from wdsbuild.pipeline.select.spans import Receipt, SplitCounts
+from wdsbuild.pipeline.select.routing import Route, route
+from wdsbuild.pipeline.select.selection import Receipt, SplitCounts
+from wdsbuild.pipeline.selectors import apply_selectors, document_bytes_of
+from wdsbuild.pipeline.tokenize import FinishedSection, collect
 from wdsbuild.storage.sealed import Seal
 from wdsbuild.store.manifest import decode_table, encode_table
 from wdsbuild.tokens.section import Counts, Summary
 from wdsbuild.tokens.store import TokenStore
 
 SECTION_TOKENS = 2_000_000
-"""Web text has about four bytes a token, so that is what a parcel of 8 MiB holds."""
+"""Web text has about four bytes a token, so that is what a unit of 8 MiB holds."""
 DOCUMENT_TOKENS = 1000
 VALIDATION_SHARE = 0.001
 NO_SEAL = Seal(0, 0, 0)
@@ -77,7 +76,7 @@ def carried(value):
 
 
 def charge(stage, task, files=1):
-    # A section is read as its verdicts, its footer and its columns; a run as a piece of its table, then its data.
+    # A section is read as its assignments, its footer and its columns; a run as a piece of its table, then its data.
     load = carried(task)
     costs[stage].update(tasks=1, files=files, reads=3 * load["sections"] + 2 * load["runs"], ranges=load["runs"])
 
@@ -117,14 +116,16 @@ class OnPaper(Runner):
             else:
                 charge(stage, fill)
                 receipts.append(0 if kind is int else [0])
-        return [Done(f"{name}-{number}", receipt, NO_SEAL, False) for number, receipt in enumerate(receipts)]
+        return [WorkFile(f"{name}-{number}", receipt, NO_SEAL, False) for number, receipt in enumerate(receipts)]
 
 
 def sections(count):
     documents = SECTION_TOKENS // DOCUMENT_TOKENS
     summary = Summary({}, Counts(Tally(read=documents), documents, SECTION_TOKENS), 0, "file", "file", documents)
     costs["encode"].update(tasks=count, files=count)
-    return (Made(0, number, 0, Done(f"section-{number}", summary, NO_SEAL, False)) for number in range(count))
+    return (
+        FinishedSection(0, number, 0, WorkFile(f"section-{number}", summary, NO_SEAL, False)) for number in range(count)
+    )
 
 
 def through_a_store(count, columns):
@@ -153,7 +154,7 @@ def main(tokens, memory, stores, near_dedup):
     job = parse_call("corpus", "out", {"shuffle": True, "dedup": True, "memory": memory})
     resolve(job)
     recipe = job.recipe
-    runner = OnPaper(InProcess(), Progress(quiet=True), Work("work"), job.runtime.memory)
+    runner = OnPaper(InProcess(), Progress(quiet=True), WorkDirectory("work"), job.runtime.memory)
     layout = Layout("npy", "uint16", recipe.seq_len)
     routes = [Route(*job.splits, VALIDATION_SHARE)]
     selectors = [ExactCopies({0}), *([NearCopies({0: recipe.similarity})] if near_dedup else [])]
@@ -162,7 +163,7 @@ def main(tokens, memory, stores, near_dedup):
     store = TokenStore.concat([through_a_store(each, layout.columns) for _ in range(stores)])
     selection = route(runner, [store], routes, job.splits, document_bytes_of(selectors))
     selection = apply_selectors(runner, selection, selectors)
-    packed = pack_all(runner, selection, routes, dict.fromkeys(job.splits, Packing.of(recipe, layout, 0)))
+    packed = pack_all(runner, selection, routes, dict.fromkeys(job.splits, PackConfig.of(recipe, layout, 0)))
     planner = Planner.of(recipe, container_for("npy", "gzip"), dict.fromkeys(job.splits, layout))
     train, validation = planner.plan(job.sources, packed, runner)
     shuffled = shuffle(runner, train.mixed, sample_permutation(train.count, 0), layout, recipe.seq_len, train.starts)

@@ -62,7 +62,7 @@ class Several:
 
 
 Content = Text | Rendered
-"""What an encoder's picker makes of a record, and what the encoder then encodes."""
+"""What an encoder's mapper makes of a record, and what the encoder then encodes."""
 
 
 def text_of(content: Content) -> Text:

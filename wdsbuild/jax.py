@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Unpack
 import numpy as np
 
 from wdsbuild.errors import UsageError, first_line, require
+from wdsbuild.loading.arguments import Datasets, LoaderKeywords
 from wdsbuild.loading.collate import Batch
-from wdsbuild.loading.keywords import Datasets, LoaderKeywords
 from wdsbuild.loading.loader import Framework, FrameworkLoader, Loader
 from wdsbuild.loading.mixture import Mixture
-from wdsbuild.options.fields import TRAIN
+from wdsbuild.options.table import TRAIN
 from wdsbuild.rows import Array
 
 if TYPE_CHECKING:

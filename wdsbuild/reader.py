@@ -13,23 +13,21 @@ from wdsbuild.inputs.batch import Batch
 from wdsbuild.inputs.chunks import Chunk
 from wdsbuild.inputs.corpus import find_texts
 from wdsbuild.inputs.files import InputFile
-from wdsbuild.inputs.limits import ALL, Limits
-from wdsbuild.inputs.needed import refuse_lacking_fields
-from wdsbuild.inputs.picking import Picker, RecordPicker, TextPicker, WholeRecord
-from wdsbuild.inputs.read import Parser
+from wdsbuild.inputs.mappers import Mapper, RecordMapper, TextMapper, WholeRecord
+from wdsbuild.inputs.read import ALL, Limits, Parser, refuse_lacking_fields
 from wdsbuild.options import parsing
-from wdsbuild.options.fields import Reading, reader_options
 from wdsbuild.options.keywords import Inputs, ReaderKeywords
+from wdsbuild.options.table import Reading, reader_options
 
 _PEEKED_CHUNKS = 16
 
 Item = TypeVar("Item", str, dict[str, Any])
 
 
-def parser_for(reading: Reading, picker: Picker | None = None) -> Parser:
-    """The parser with the steps that `reading` asks for. Without a `picker`, it takes each record's text."""
+def parser_for(reading: Reading, mapper: Mapper | None = None) -> Parser:
+    """The parser with the steps that `reading` asks for. Without a `mapper`, it takes each record's text."""
     curator = Curator()
-    parser = curator.parser(reading, picker or TextPicker(reading.text_key))
+    parser = curator.parser(reading, mapper or TextMapper(reading.text_key))
     for warning in curator.warnings:
         warnings.warn(warning, stacklevel=3)
     return parser
@@ -79,7 +77,7 @@ class Reader(Generic[Item]):
         limit = plain_limit(given.get("limit", {}), "A Reader")
         reading = Reading.of(given)
         files, passed_over = find_texts(inputs, reading.separator, "wdsbuild.Reader")
-        parser = parser_for(reading, RecordPicker(reading.text_key) if records else None)
+        parser = parser_for(reading, RecordMapper(reading.text_key) if records else None)
         self._set_up(files, parser, Limits({ALL: limit}) if limit else None, passed_over)
 
     @classmethod

@@ -47,7 +47,7 @@ def of_kind(counts: Mapping[str, int], kind: str) -> dict[str, int]:
     return {key.removeprefix(start): count for key, count in counts.items() if key.startswith(start)}
 
 
-def warnings_on(counts: Mapping[str, int]) -> Iterator[str]:
+def warning_lines(counts: Mapping[str, int]) -> Iterator[str]:
     for key, words in _WARNINGS.items():
         if key in counts:
             yield f"{counts[key]:,} of the examples {words}"
@@ -59,7 +59,7 @@ def warnings_on(counts: Mapping[str, int]) -> Iterator[str]:
         )
 
 
-def notes_on(counts: Mapping[str, int]) -> Iterator[str]:
+def summary_lines(counts: Mapping[str, int]) -> Iterator[str]:
     """Lines for a summary."""
     if fields := of_kind(counts, UNUSED_FIELD):
         yield f"unused fields: {listing(fields, 30)}"

@@ -154,7 +154,7 @@ def pair_lengths(pairs: Rows) -> Array:
     return np.bincount(parts, minlength=3 * len(pairs)).reshape(-1, 3)
 
 
-class Cursor:
+class RowCursor:
     """Hands out the rows of a sequence of Rows, any number at a time."""
 
     def __init__(self, sequence: Iterable[Rows]) -> None:

@@ -10,15 +10,14 @@ from typing import Unpack
 import numpy as np
 
 from wdsbuild.errors import Error, UsageError, first_line, require
-from wdsbuild.loading.arguments import checked
+from wdsbuild.loading.arguments import Datasets, LoaderKeywords, checked
 from wdsbuild.loading.collate import Batch
-from wdsbuild.loading.keywords import Datasets, LoaderKeywords
 from wdsbuild.loading.loader import Framework, FrameworkLoader, Loader
 from wdsbuild.loading.mixture import Mixture
-from wdsbuild.loading.plan import Plan
 from wdsbuild.loading.prefetch import WindowSamples, prefetch
+from wdsbuild.loading.sampler import BatchSampler
 from wdsbuild.options import values
-from wdsbuild.options.fields import TRAIN
+from wdsbuild.options.table import TRAIN
 from wdsbuild.rows import Array
 
 __all__ = ["loader"]
@@ -81,7 +80,7 @@ class _WorkerDataset:
     """The dataset that the DataLoader runs. For each window, each worker gives the samples of its own blocks."""
 
     mixture: Mixture
-    sampler: Plan
+    sampler: BatchSampler
     slots: Array
 
     def __iter__(self) -> Iterator[WindowSamples | Error | None]:
@@ -104,7 +103,7 @@ class _Torch(Framework):
     pin: bool
     context: str | BaseContext | None
 
-    def prefetch(self, mixture: Mixture, sampler: Plan, slots: Array) -> Generator[WindowSamples]:
+    def prefetch(self, mixture: Mixture, sampler: BatchSampler, slots: Array) -> Generator[WindowSamples]:
         if not self.workers or not sampler.steps:
             yield from super().prefetch(mixture, sampler, slots)
             return

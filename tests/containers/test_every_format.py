@@ -16,7 +16,7 @@ from tests.pipeline.test_ray import ray_environment  # noqa: F401 (a fixture)
 from tests.pipeline.test_safety import fail_commit
 from tests.servers import http_server
 from wdsbuild.cli import main
-from wdsbuild.pipeline import parcels
+from wdsbuild.pipeline import work_units
 
 READERS = {
     "megatron": "IndexedDataset",
@@ -30,7 +30,7 @@ DOCUMENTS = texts(120)
 
 @pytest.fixture
 def corpus(tmp_path, monkeypatch):
-    monkeypatch.setattr(parcels, "PARCEL_BYTES", 4)
+    monkeypatch.setattr(work_units, "UNIT_BYTES", 4)
     return save_parts(tmp_path / "corpus", DOCUMENTS + DOCUMENTS[:9], 3)
 
 

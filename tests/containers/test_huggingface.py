@@ -25,7 +25,7 @@ from wdsbuild.containers.layout import Layout
 from wdsbuild.containers.table import container_for
 from wdsbuild.dataset.opened import OpenDataset
 from wdsbuild.errors import BadData, StorageError
-from wdsbuild.pipeline import record_types
+from wdsbuild.pipeline import write
 from wdsbuild.rows import IDS, Rows
 
 DOCUMENTS = texts(60, words=8)
@@ -180,7 +180,7 @@ def test_text_is_what_tar_would_hold(tmp_path, out, format, small_blocks, option
 
 
 def test_raw_splits_have_one_schema_each_and_load_beside_tokens(tmp_path, out, format, monkeypatch):
-    monkeypatch.setattr(record_types, "_TASK_RECORDS", 2)
+    monkeypatch.setattr(write, "_TASK_RECORDS", 2)
     records = [
         {"text": "a", "score": 1, "tags": [], "meta": {"n": None}, "answer": 4, "calls": [{"f": 1}]},
         {"text": "b", "score": 2, "tags": [], "meta": {"n": None}, "answer": 5, "calls": []},

@@ -13,7 +13,7 @@ from tests.corpora import build, rows, texts
 from tests.servers import http_server
 from wdsbuild import storage
 from wdsbuild.cli import main
-from wdsbuild.dataset import lock
+from wdsbuild.dataset import guards
 from wdsbuild.dataset.opened import OpenDataset
 
 DATA = Path(__file__).parents[1] / "data"
@@ -191,7 +191,7 @@ def test_a_copy_is_found_without_a_recorded_prefix(tmp_path, capsys):
 def test_index_needs_a_finished_dataset_that_no_build_is_writing(tmp_path, capsys, monkeypatch):
     assert main(["index", str(tmp_path / "no/folder")]) == 1 and not list(tmp_path.iterdir())
     assert main(["index", str(shutil.copytree(DATA / "store-1", tmp_path / "store"))]) == 2
-    monkeypatch.setattr(lock, "WAIT_SECONDS", 0)
-    with lock.locked(str(make(tmp_path / "out"))):
+    monkeypatch.setattr(guards, "WAIT_SECONDS", 0)
+    with guards.locked(str(make(tmp_path / "out"))):
         assert main(["index", str(tmp_path / "out")]) == 1
     assert "Another build is writing" in capsys.readouterr().err

@@ -21,7 +21,7 @@ from wdsbuild.containers.base import ShardTarget, StoredSplit
 from wdsbuild.containers.layout import layout_of
 from wdsbuild.containers.megatron import Megatron
 from wdsbuild.dataset.opened import OpenDataset
-from wdsbuild.pipeline import parcels
+from wdsbuild.pipeline import work_units
 from wdsbuild.rows import IDS, Rows
 
 SOURCES = {"web": texts(200, 1, words=60), "code": texts(90, 2, words=10), "books": texts(5, 3, words=300)}
@@ -40,7 +40,7 @@ def corpus(tmp_path):
 
 @pytest.fixture
 def mix(tmp_path, monkeypatch):
-    monkeypatch.setattr(parcels, "PARCEL_BYTES", 4)
+    monkeypatch.setattr(work_units, "UNIT_BYTES", 4)
     folders = {
         name: save_parts(tmp_path / name, [{"text": text, "id": f"{name}{n}"} for n, text in enumerate(own)], 3)
         for name, own in SOURCES.items()
@@ -157,7 +157,7 @@ def test_validation_by_source_and_a_given_split(mix, tmp_path, out):
 
 
 def test_an_estimate_for_a_mix_counts_all_of_each_source(tmp_path, monkeypatch, out):
-    monkeypatch.setattr(parcels, "PARCEL_BYTES", 4)
+    monkeypatch.setattr(work_units, "UNIT_BYTES", 4)
     mix = {str(save_parts(tmp_path / str(words), texts(800, words, words), 8)): 1 for words in (10, 100)}
     planned = convert(None, out, mix=mix, dry_run=True, shards=5)
     train = convert(None, out, mix=mix, shards=5)["splits"]["train"]

@@ -17,7 +17,7 @@ from tests.corpora import build, digests, save
 from tests.curation.test_near import families, fates
 from tests.curation.texts import random_words
 from wdsbuild.curation import benchmark, words
-from wdsbuild.curation.signatures import SIGNATURE, signatures_of
+from wdsbuild.curation.minhash import SIGNATURE, signatures_of
 from wdsbuild.curation.steps import NgramStep
 from wdsbuild.errors import InputError, UsageError
 from wdsbuild.inputs.batch import Batch

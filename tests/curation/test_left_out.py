@@ -219,7 +219,7 @@ def test_the_report_reads_its_examples_from_unchanged_inputs(name, is_stored, tm
 def test_the_report_stops_reading_far_into_a_file(tmp_path, monkeypatch):
     save(tmp_path / "a.jsonl", [{"text": f"{n} " + "x" * 10_000, "n": n} for n in range(300)])
     build("a.jsonl", "out", where="n != 1 and n != 299", tokenizer="none")
-    monkeypatch.setattr("wdsbuild.inspection.funnels._MOST_BYTES", 1)
+    monkeypatch.setattr("wdsbuild.inspection.report._MOST_BYTES", 1)
     page = render(str(tmp_path / "out"))
     assert page.count("cannot be shown") == 1 and "too far into its file" in page
 

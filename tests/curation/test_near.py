@@ -15,7 +15,7 @@ from tests.pipeline.test_ray import ray_environment  # noqa: F401 (a fixture)
 from tests.pipeline.test_safety import fail_commit, snapshot
 from wdsbuild.cli import main
 from wdsbuild.errors import UsageError
-from wdsbuild.pipeline import parcels
+from wdsbuild.pipeline import work_units
 from wdsbuild.pipeline.select import near
 
 
@@ -63,7 +63,7 @@ def test_short_texts_are_compared_exactly_and_held_out_splits_come_first(tmp_pat
 
 
 def test_the_result_depends_on_no_worker_file_memory_or_store(tmp_path, monkeypatch):
-    monkeypatch.setattr(parcels, "PARCEL_BYTES", 4)
+    monkeypatch.setattr(work_units, "UNIT_BYTES", 4)
     documents = families(1, 20, 12)
     options = {"near_dedup": True, "validation_frac": 0.05}
     manifest = build(save(tmp_path / "one.jsonl", documents), tmp_path / "one", **options)

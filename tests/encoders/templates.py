@@ -4,8 +4,8 @@ import re
 from itertools import groupby
 
 from tests.tokenizing.samples import SMOLLM, bare
+from wdsbuild.encoders.encoder import encoder_for
 from wdsbuild.encoders.masks import encode_examples
-from wdsbuild.encoders.table import encoder_for
 
 _CHATML_PROMPT = "{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}"
 
@@ -108,8 +108,8 @@ CONVERSATIONS = [
 ]
 
 
-def picker_for(recipe, tokenizer, handled=()):
-    return encoder_for(recipe, tokenizer, handled).picker("text")
+def mapper_for(recipe, tokenizer, handled=()):
+    return encoder_for(recipe, tokenizer, handled).mapper("text")
 
 
 def trained(example, tokenizer=None):

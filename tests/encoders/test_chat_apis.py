@@ -11,7 +11,7 @@ import pytest
 from tests.encoders.templates import assistant, looping, trained, user
 from wdsbuild.errors import BadData
 from wdsbuild.inputs.formats.arrow_values import row_decoder
-from wdsbuild.inputs.formats.marks import has_mark
+from wdsbuild.inputs.formats.expected_fields import has_expected_field
 
 TEMPLATE = "{{ tools | tojson if tools }}" + looping(
     "{% if m.thinking %}Think {{ m.thinking }} {% endif %}{{ m.content }}"
@@ -151,64 +151,64 @@ trips = pytest.mark.parametrize("trip", TRIPS, ids=["json", "snake_case", "parqu
 
 @trips
 @pytest.mark.parametrize("name", ["GEMINI", "ANTHROPIC", "BEDROCK", "RESPONSES", "HARMONY"])
-def test_a_format_gives_what_its_messages_give(picker, tmp_path, name, trip):
-    pick = picker(TEMPLATE)
+def test_a_format_gives_what_its_messages_give(mapper, tmp_path, name, trip):
+    pick = mapper(TEMPLATE)
     record = trip(globals()[name], tmp_path)
     before = repr(record)
     example, expected = pick(record), pick(MESSAGES)
     assert example.text.replace("developer:", "system:") == expected.text
     assert trained(example) == trained(expected)
     assert trained(example)[0].startswith('Think Look. Wait.{"name": "tide"')
-    assert has_mark(record, pick)
+    assert has_expected_field(record, pick)
     assert repr(record) == before
     is_redacted = name in ("ANTHROPIC", "BEDROCK", "RESPONSES")
     assert ("unused field: redacted or encrypted reasoning" in example.remarks) == is_redacted
 
 
-def test_field_reaches_a_conversation_inside_a_request(picker):
+def test_field_reaches_a_conversation_inside_a_request(mapper):
     moved = {"messages": "body.contents", "system": "body.systemInstruction", "tools": "body.tools"}
-    expected = picker(TEMPLATE)(MESSAGES).text
-    assert picker(TEMPLATE, field=moved)({"body": GEMINI}).text == expected
-    assert picker(TEMPLATE, field={"messages": "contents"})(GEMINI).text == expected
+    expected = mapper(TEMPLATE)(MESSAGES).text
+    assert mapper(TEMPLATE, field=moved)({"body": GEMINI}).text == expected
+    assert mapper(TEMPLATE, field={"messages": "contents"})(GEMINI).text == expected
 
 
 @pytest.mark.parametrize("given", ["Q", [user(), assistant("no"), user()]])
-def test_the_output_of_a_response_answers_its_input(picker, given):
+def test_the_output_of_a_response_answers_its_input(mapper, given):
     reasoning = {
         "type": "reasoning",
         "summary": [text("Short", "summary_text")],
         "content": [text("R", "reasoning_text")],
     }
     output = [reasoning, assistant([{"type": "refusal", "refusal": "A"}], type="message")]
-    assert trained(picker(TEMPLATE)({"input": given, "output": output})) == ["Think R A<|im_end|>"]
+    assert trained(mapper(TEMPLATE)({"input": given, "output": output})) == ["Think R A<|im_end|>"]
 
 
-def test_a_struct_of_nulls_is_no_part(picker):
+def test_a_struct_of_nulls_is_no_part(mapper):
     block = {"text": "A", "toolUse": {"name": None, "input": {"port": None}}, "image": None}
-    assert trained(picker()({"messages": [user(), assistant([block])]})) == ["A<|im_end|>"]
+    assert trained(mapper()({"messages": [user(), assistant([block])]})) == ["A<|im_end|>"]
 
 
-def test_text_after_a_result_is_the_users(picker):
+def test_text_after_a_result_is_the_users(mapper):
     result = {"type": "tool_result", "tool_use_id": "a", "content": "dry"}
-    example = picker(TEMPLATE)({"messages": [user(), assistant(tool_calls=[CALL]), user([result, text("So?")])]})
+    example = mapper(TEMPLATE)({"messages": [user(), assistant(tool_calls=[CALL]), user([result, text("So?")])]})
     assert example.text.endswith("tool:dry<|im_end|><|im_start|>user:So?<|im_end|>")
 
 
-def test_harmonys_system_content_sets_the_templates_variables(picker):
-    assert picker("{{ reasoning_effort }}" + TEMPLATE)(HARMONY).text.startswith("high")
+def test_harmonys_system_content_sets_the_templates_variables(mapper):
+    assert mapper("{{ reasoning_effort }}" + TEMPLATE)(HARMONY).text.startswith("high")
 
 
-def test_reasoning_is_masked_with_its_answer(picker):
+def test_reasoning_is_masked_with_its_answer(mapper):
     thought = assistant("R", channel="analysis")
     record = {"messages": [user(), thought, assistant("no", weight=0), user(), thought, assistant()]}
-    assert trained(picker(TEMPLATE)(record)) == ["Think R A<|im_end|>"]
+    assert trained(mapper(TEMPLATE)(record)) == ["Think R A<|im_end|>"]
     with pytest.raises(BadData, match="only one of an answer and its reasoning"):
-        picker(TEMPLATE)({"messages": [user(), thought | {"weight": 0}, assistant()]})
+        mapper(TEMPLATE)({"messages": [user(), thought | {"weight": 0}, assistant()]})
 
 
-def test_fields_that_only_share_a_name_with_a_formats_are_not_converted(picker):
-    assert trained(picker()({"question": "Q", "input": "I", "contents": "C", "answer": "A"})) == ["A<|im_end|>"]
-    assert trained(picker()({"messages": [user(), assistant(channel="sales", recipient="Ann")]})) == ["A<|im_end|>"]
+def test_fields_that_only_share_a_name_with_a_formats_are_not_converted(mapper):
+    assert trained(mapper()({"question": "Q", "input": "I", "contents": "C", "answer": "A"})) == ["A<|im_end|>"]
+    assert trained(mapper()({"messages": [user(), assistant(channel="sales", recipient="Ann")]})) == ["A<|im_end|>"]
 
 
 @pytest.mark.parametrize(
@@ -225,9 +225,9 @@ def test_fields_that_only_share_a_name_with_a_formats_are_not_converted(picker):
         {"type": "function_call_output", "output": [{"type": "input_image", "image_url": "a"}]},
     ],
 )
-def test_media_are_refused(picker, turn):
+def test_media_are_refused(mapper, turn):
     with pytest.raises(BadData, match="If the text stands alone"):
-        picker()({"messages": [turn, assistant()]})
+        mapper()({"messages": [turn, assistant()]})
 
 
 @pytest.mark.parametrize(
@@ -242,14 +242,14 @@ def test_media_are_refused(picker, turn):
         {"type": "novel", "id": "a"},
     ],
 )
-def test_an_unknown_kind_of_part_is_refused_by_name(picker, turn):
+def test_an_unknown_kind_of_part_is_refused_by_name(mapper, turn):
     with pytest.raises(BadData, match=r"novel.*--transform"):
-        picker()({"messages": [user(), turn]})
+        mapper()({"messages": [user(), turn]})
 
 
-def test_gemini_turns_that_all_lack_roles_are_refused(picker):
+def test_gemini_turns_that_all_lack_roles_are_refused(mapper):
     with pytest.raises(BadData, match="no role"):
-        picker()({"contents": [{"parts": [{"text": "Q"}]}, {"parts": [{"text": "A"}]}]})
+        mapper()({"contents": [{"parts": [{"text": "Q"}]}, {"parts": [{"text": "A"}]}]})
 
 
 def scored(*scores):
@@ -271,24 +271,24 @@ def labelled(*labels):
         {"chosen_messages": [user(), assistant()], "rejected_messages": [user(), assistant("B")]},
     ],
 )
-def test_pairs(picker, tmp_path, record, trip):
+def test_pairs(mapper, tmp_path, record, trip):
     record = trip(record, tmp_path)
-    pick = picker(preference=True)
+    pick = mapper(preference=True)
     pair, expected = pick(record), pick({"prompt": [user()], "chosen": "A", "rejected": "B"})
     assert (pair.prompt, pair.chosen, pair.rejected) == (expected.prompt, expected.chosen, expected.rejected)
-    assert has_mark(record, pick)
+    assert has_expected_field(record, pick)
     with pytest.raises(BadData, match="--preference"):
-        picker()(record)
+        mapper()(record)
 
 
 @pytest.mark.parametrize("record", [scored(0, 1), labelled("non-preferred", "preferred")])
-def test_one_side_of_a_pair_can_be_trained(picker, record):
-    pick = picker(field={"completion": "chosen"})
-    assert has_mark(record, pick)
+def test_one_side_of_a_pair_can_be_trained(mapper, record):
+    pick = mapper(field={"completion": "chosen"})
+    assert has_expected_field(record, pick)
     assert trained(pick(record)) == ["A<|im_end|>"]
 
 
 @pytest.mark.parametrize("record", [scored(1, 1), scored(0, 1, 2), scored(1, None), labelled("preferred", "preferred")])
-def test_answers_that_are_no_pair_are_refused(picker, record):
+def test_answers_that_are_no_pair_are_refused(mapper, record):
     with pytest.raises(BadData, match="Choose two"):
-        picker(preference=True)(record)
+        mapper(preference=True)(record)

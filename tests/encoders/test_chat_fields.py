@@ -22,28 +22,28 @@ STOP = "<|im_end|>"
         {"content": [{"type": "text", "value": "no", "train": False}]},
     ],
 )
-def test_a_flag_masks_its_turn(picker, flag):
+def test_a_flag_masks_its_turn(mapper, flag):
     messages = [user(), assistant("no") | flag, user(), assistant("yes", loss_weight=1.0)]
-    assert trained(picker()({"messages": messages})) == ["yes" + STOP]
+    assert trained(mapper()({"messages": messages})) == ["yes" + STOP]
 
 
-def test_a_flag_can_train_a_question_but_a_weight_on_one_is_in_doubt(picker):
-    assert trained(picker()({"messages": [user("Why", train=True), assistant()]})) == ["Why" + STOP, "A" + STOP]
+def test_a_flag_can_train_a_question_but_a_weight_on_one_is_in_doubt(mapper):
+    assert trained(mapper()({"messages": [user("Why", train=True), assistant()]})) == ["Why" + STOP, "A" + STOP]
     record = {"messages": [user(weight=1), assistant(weight=1)]}
     with pytest.raises(BadData, match=r"has the weight 1.*--train-on all"):
-        picker()(record)
-    assert picker(train_on="all")(record).trained is None
-    assert trained(picker()({"messages": [user(weight=0), assistant(weight=1)]})) == ["A" + STOP]
+        mapper()(record)
+    assert mapper(train_on="all")(record).trained is None
+    assert trained(mapper()({"messages": [user(weight=0), assistant(weight=1)]})) == ["A" + STOP]
 
 
-def test_a_masked_answer_is_refused_where_it_would_be_trained(picker):
+def test_a_masked_answer_is_refused_where_it_would_be_trained(mapper):
     masked = [user(), assistant("no", weight=0), user()]
     with pytest.raises(BadData, match="--train-on all would train it"):
-        picker(train_on="all")({"messages": [*masked, assistant()]})
-    assert picker(train_on="all")({"prompt": [user(), assistant(), user()], "completion": "A"}).trained is None
+        mapper(train_on="all")({"messages": [*masked, assistant()]})
+    assert mapper(train_on="all")({"prompt": [user(), assistant(), user()], "completion": "A"}).trained is None
     with pytest.raises(BadData, match="Move it into the prompt"):
-        picker(preference=True)({"prompt": masked[:1], "chosen": [*masked[1:], assistant()], "rejected": "B"})
-    assert "no" in picker(preference=True)({"prompt": masked, "chosen": "A", "rejected": "B"}).prompt.text
+        mapper(preference=True)({"prompt": masked[:1], "chosen": [*masked[1:], assistant()], "rejected": "B"})
+    assert "no" in mapper(preference=True)({"prompt": masked, "chosen": "A", "rejected": "B"}).prompt.text
 
 
 @pytest.mark.parametrize(
@@ -56,41 +56,41 @@ def test_a_masked_answer_is_refused_where_it_would_be_trained(picker):
         ({"train_detail": [{"begin_offset": 0, "end_offset": 0, "train": False}]}, "only whole turns"),
     ],
 )
-def test_a_flag_that_a_mask_cannot_hold_is_refused(picker, flags, message):
+def test_a_flag_that_a_mask_cannot_hold_is_refused(mapper, flags, message):
     with pytest.raises(BadData, match=message):
-        picker()({"messages": [user(), assistant(**flags)]})
+        mapper()({"messages": [user(), assistant(**flags)]})
 
 
-def test_answers_in_a_prompt_are_context_and_those_in_a_history_are_not(picker):
+def test_answers_in_a_prompt_are_context_and_those_in_a_history_are_not(mapper):
     prompt = [user(), assistant("no"), user()]
-    assert trained(picker()({"prompt": prompt, "completion": [assistant("yes")]})) == ["yes" + STOP]
-    assert len(trained(picker()({"instruction": "Q", "output": "A", "history": [["Q", "A"]]}))) == 2
+    assert trained(mapper()({"prompt": prompt, "completion": [assistant("yes")]})) == ["yes" + STOP]
+    assert len(trained(mapper()({"instruction": "Q", "output": "A", "history": [["Q", "A"]]}))) == 2
 
 
 @pytest.mark.parametrize(
     "label", [{"label": False}, {"Label": "False"}, {"kto_tag": False}, {"label": 0}, {"labels": [True, False]}]
 )
-def test_a_bad_label_needs_a_where_that_names_it(picker, label):
+def test_a_bad_label_needs_a_where_that_names_it(mapper, label):
     record = {"prompt": "Q", "completion": "A", **label}
     for others in ([], ["score"]):
         with pytest.raises(BadData, match="--where"):
-            picker(handled=others)(record)
-    assert not picker(handled=list(label))(record).remarks
+            mapper(handled=others)(record)
+    assert not mapper(handled=list(label))(record).remarks
 
 
-def test_a_role_is_refused_unless_the_template_names_it(picker):
+def test_a_role_is_refused_unless_the_template_names_it(mapper):
     record = {"messages": [user(), {"role": "critic", "content": "x"}, assistant()]}
     with pytest.raises(BadData, match=r"role 'critic'.*--chat-template that names it"):
-        picker()(record)
-    example = picker(looping("{{ '!' if m.role == 'critic' }}{{ m.content }}"))(record)
+        mapper()(record)
+    example = mapper(looping("{{ '!' if m.role == 'critic' }}{{ m.content }}"))(record)
     assert "critic:!x" in example.text
     assert trained(example) == ["A" + STOP]
 
 
-def test_unused_fields_are_remarked(picker):
+def test_unused_fields_are_remarked(mapper):
     messages = [user(lang="en"), assistant()]
     record = {"messages": messages, "label": "math", "score": 1, "gone": None, "rejected": False}
-    assert picker(handled=["score"])(record).remarks == {
+    assert mapper(handled=["score"])(record).remarks == {
         "unused field: label",
         "unused field: rejected",
         "unused field: a message's lang",
@@ -106,9 +106,9 @@ def test_unused_fields_are_remarked(picker):
         {"input": {"messages": [user()]}, "preferred_output": [assistant()], "non_preferred_output": [assistant("B")]},
     ],
 )
-def test_a_pair_needs_its_option(picker, record):
+def test_a_pair_needs_its_option(mapper, record):
     with pytest.raises(BadData, match="--preference"):
-        picker()(record)
+        mapper()(record)
 
 
 @pytest.mark.parametrize(
@@ -125,51 +125,51 @@ def test_a_pair_needs_its_option(picker, record):
         ({"role": "by", "content": "say"}, {"messages": [{"by": "user", "say": "Q"}, {"by": "gpt", "say": "A"}]}),
     ],
 )
-def test_field_says_where_to_read(picker, field, record):
-    expected = picker()({"messages": [user(), assistant()]})
-    example = picker(field=field)(record)
+def test_field_says_where_to_read(mapper, field, record):
+    expected = mapper()({"messages": [user(), assistant()]})
+    example = mapper(field=field)(record)
     assert (example.text, example.trained) == (expected.text, expected.trained)
 
 
-def test_an_answer_beside_unanswered_messages_is_not_guessed_at(picker):
+def test_an_answer_beside_unanswered_messages_is_not_guessed_at(mapper):
     with pytest.raises(BadData, match="--field completion=response"):
-        picker()({"messages": [user(), assistant(), user()], "response": "A"})
+        mapper()({"messages": [user(), assistant(), user()], "response": "A"})
     with pytest.raises(BadData, match="holds only an answer"):
-        picker(field={"messages": "chosen"})({"prompt": [user()], "chosen": [assistant()]})
+        mapper(field={"messages": "chosen"})({"prompt": [user()], "chosen": [assistant()]})
 
 
-def test_a_records_variables_win_and_move_the_mask(picker):
+def test_a_records_variables_win_and_move_the_mask(mapper):
     quiet = "{{ '(quietly)' if quiet }}"
     source = looping("{% if m.role == 'assistant' %}" + quiet + "{% endif %}{{ m.content }}")
     source = source.replace("assistant:{% endif %}", "assistant:" + quiet + "{% endif %}")
-    pick = picker(source, template_var={"quiet": True})
+    pick = mapper(source, template_var={"quiet": True})
     record = {"messages": [user(), assistant()]}
     assert pick(record).text.endswith("(quietly)A" + STOP)
     assert trained(pick(record)) == ["A" + STOP]
     loud = pick(record | {"chat_template_kwargs": '{"quiet": false, "other": 1}'})
     assert "quietly" not in loud.text
     assert loud.remarks == {"unused field: chat_template_kwargs.other"}
-    assert pick.fingerprint != picker(source).fingerprint
+    assert pick.fingerprint != mapper(source).fingerprint
     with pytest.raises(UsageError, match="no variable queit"):
-        picker(source, template_var={"queit": 1})(record)
+        mapper(source, template_var={"queit": 1})(record)
 
 
-def test_messages_that_are_written_out_badly_are_refused_and_other_json_is_text(picker):
+def test_messages_that_are_written_out_badly_are_refused_and_other_json_is_text(mapper):
     with pytest.raises(BadData, match="not JSON"):
-        picker()({"prompt": f"[{user()}, {user()}", "completion": "A"})
+        mapper()({"prompt": f"[{user()}, {user()}", "completion": "A"})
     for answer in ('{"role": "admin", "content": "x"}', '{"role": "user", "id": 1}'):
-        assert trained(picker()({"prompt": "Q", "completion": answer})) == [answer + STOP]
+        assert trained(mapper()({"prompt": "Q", "completion": answer})) == [answer + STOP]
 
 
-def test_calls_with_turns_of_their_own_join_the_answer_before_them(picker):
+def test_calls_with_turns_of_their_own_join_the_answer_before_them(mapper):
     own = [{"role": "tool_call", "content": f'{{"name": "{name}", "arguments": {{}}}}'} for name in "fg"]
     joined = assistant("Wait", tool_calls=[call("f"), call("g")])
-    assert picker()({"messages": [user(), assistant("Wait"), *own]}) == picker()({"messages": [user(), joined]})
+    assert mapper()({"messages": [user(), assistant("Wait"), *own]}) == mapper()({"messages": [user(), joined]})
 
 
-def test_fields_beside_a_named_one_are_remarked(picker):
+def test_fields_beside_a_named_one_are_remarked(mapper):
     record = {"a": {"q": "Q", "score": 1}, "output": "A", "images": [], "video": False}
-    remarks = picker(field={"prompt": "a.q"})(record).remarks
+    remarks = mapper(field={"prompt": "a.q"})(record).remarks
     assert remarks == {"unused field: images", "unused field: video", "unused field: a.score"}
 
 
@@ -183,23 +183,23 @@ def test_fields_beside_a_named_one_are_remarked(picker):
         {"messages": [user(), {"role": "tool", "content": [{"type": "image_url", "image_url": "a"}]}, assistant()]},
     ],
 )
-def test_media_are_refused_wherever_they_are(picker, record):
+def test_media_are_refused_wherever_they_are(mapper, record):
     with pytest.raises(BadData, match="If the text stands alone"):
-        picker(handled=list(record))(record)
+        mapper(handled=list(record))(record)
 
 
 @pytest.mark.parametrize("empty", ["", " \n", []])
-def test_an_empty_answer_is_never_trained(picker, empty):
-    example = picker()({"messages": [user(), assistant(empty), user(), assistant()]})
+def test_an_empty_answer_is_never_trained(mapper, empty):
+    example = mapper()({"messages": [user(), assistant(empty), user(), assistant()]})
     assert trained(example) == ["A" + STOP]
     assert "masked: an empty answer" in example.remarks
     ending_empty = {"messages": [user(), assistant(), user(), assistant(empty)]}
     for pick, record in (
-        (picker(), {"messages": [user(), assistant(empty)]}),
-        (picker(train_on="last"), ending_empty),
-        (picker(train_on="all"), ending_empty),
-        (picker(preference=True), {"prompt": [user()], "chosen": [assistant(empty)], "rejected": "B"}),
+        (mapper(), {"messages": [user(), assistant(empty)]}),
+        (mapper(train_on="last"), ending_empty),
+        (mapper(train_on="all"), ending_empty),
+        (mapper(preference=True), {"prompt": [user()], "chosen": [assistant(empty)], "rejected": "B"}),
     ):
         with pytest.raises(Skip, match="empty_answer"):
             pick(record)
-    assert picker(preference=True)({"prompt": [user()], "chosen": "A", "rejected": [assistant(empty)]}).chosen
+    assert mapper(preference=True)({"prompt": [user()], "chosen": "A", "rejected": [assistant(empty)]}).chosen

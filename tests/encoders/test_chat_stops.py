@@ -18,44 +18,44 @@ OPENERS_ONLY = (
 RECORD = {"messages": [user(), assistant("A"), user(), assistant("B")]}
 
 
-def test_the_next_turns_opener_stops_an_answer(picker):
-    pick = picker(OPENERS_ONLY)
+def test_the_next_turns_opener_stops_an_answer(mapper):
+    pick = mapper(OPENERS_ONLY)
     assert trained(pick(RECORD)) == ["A" + USER, "B" + USER]
-    assert trained(picker(OPENERS_ONLY, train_on="last")(RECORD)) == ["B" + USER]
-    assert picker(OPENERS_ONLY, train_on="all")(RECORD).text == pick(RECORD).text
+    assert trained(mapper(OPENERS_ONLY, train_on="last")(RECORD)) == ["B" + USER]
+    assert mapper(OPENERS_ONLY, train_on="all")(RECORD).text == pick(RECORD).text
     assert pick({"messages": RECORD["messages"][:3]}).text.endswith(f"A{USER}Q")
 
     calling = assistant("", tool_calls=[call()])
     example = pick({"messages": [user(), calling, {"role": "tool", "content": "R"}, calling]})
     assert trained(example) == ['{"name": "f", "arguments": {}}' + RESULT] * 2
 
-    pair = picker(OPENERS_ONLY, preference=True)({"prompt": [user()], "chosen": "A", "rejected": "B"})
+    pair = mapper(OPENERS_ONLY, preference=True)({"prompt": [user()], "chosen": "A", "rejected": "B"})
     assert [side.text.removeprefix(pair.prompt.text) for side in (pair.chosen, pair.rejected)] == [
         "A" + USER,
         "B" + USER,
     ]
 
 
-def test_tags_that_end_before_the_stop_token_train_it(picker):
+def test_tags_that_end_before_the_stop_token_train_it(mapper):
     tagged = "{% generation %}{{ m.content }}{% endgeneration %}"
     body = "{% if m.role == 'user' %}{{ m.content }}{% else %}" + tagged + "{% endif %}"
-    assert trained(picker(looping(body))(RECORD)) == ["A<|im_end|>", "B<|im_end|>"]
+    assert trained(mapper(looping(body))(RECORD)) == ["A<|im_end|>", "B<|im_end|>"]
 
 
 @pytest.mark.parametrize("options", [{}, {"train_on": "all"}, {"preference": True}])
-def test_a_template_without_a_stop_token_is_refused(picker, options):
+def test_a_template_without_a_stop_token_is_refused(mapper, options):
     source = "{% for m in messages %}{{ m.role }}: {{ m.content }}END{% endfor %}"
     record = {"prompt": [user()], "chosen": "A", "rejected": "B"} if "preference" in options else RECORD
     with pytest.raises(UsageError, match=r"would not learn to stop.*{{ eos_token }}"):
-        picker(source, **options)(record)
-    assert "A<|im_end|>" in picker(source.replace("END", "{{ eos_token }}"), **options)(record).text
+        mapper(source, **options)(record)
+    assert "A<|im_end|>" in mapper(source.replace("END", "{{ eos_token }}"), **options)(record).text
 
 
-def test_markers_that_are_no_tokens_are_refused_unless_the_template_is_the_tokenizers_own(picker):
+def test_markers_that_are_no_tokens_are_refused_unless_the_template_is_the_tokenizers_own(mapper):
     source = "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}{{ eos_token }}{% endfor %}"
     with pytest.raises(UsageError, match=r"writes <\|assistant\|>, which the tokenizer.*chat_template\.jinja"):
-        picker(source, bare(SPACED))(RECORD)
+        mapper(source, bare(SPACED))(RECORD)
     own = Tokenizer.from_files("own", edited(SPACED) | {"chat_template.jinja": source.encode()})
-    assert trained(picker(tokenizer=own)(RECORD), own) == ["A</s>", "B</s>"]
-    assert "spelled out as text" in picker(tokenizer=own).warnings[0]
-    assert picker().warnings == []
+    assert trained(mapper(tokenizer=own)(RECORD), own) == ["A</s>", "B</s>"]
+    assert "spelled out as text" in mapper(tokenizer=own).warnings[0]
+    assert mapper().warnings == []

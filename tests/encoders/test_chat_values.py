@@ -18,8 +18,8 @@ NAN = float("nan")
         lambda null: {"instruction": "Q", "input": null, "output": "A", "history": [["Q", null]]},
     ],
 )
-def test_nan_is_null(picker, record):
-    assert picker(TEMPLATE)(record(NAN)) == picker(TEMPLATE)(record(None))
+def test_nan_is_null(mapper, record):
+    assert mapper(TEMPLATE)(record(NAN)) == mapper(TEMPLATE)(record(None))
 
 
 @pytest.mark.parametrize(
@@ -49,19 +49,19 @@ def test_nan_is_null(picker, record):
         ({"messages": "[{'role': 'user', 'content': str(1)}]"}, "not JSON"),
     ],
 )
-def test_the_error_names_the_cause(picker, record, message):
+def test_the_error_names_the_cause(mapper, record, message):
     with pytest.raises(BadData, match=message):
-        picker()(record)
+        mapper()(record)
 
 
-def test_an_object_as_a_side_of_a_pair_is_named(picker):
+def test_an_object_as_a_side_of_a_pair_is_named(mapper):
     with pytest.raises(BadData, match='"rejected" is an object'):
-        picker(preference=True)({"instruction": "Q", "chosen": "A", "rejected": {"port": "Oslo"}})
+        mapper(preference=True)({"instruction": "Q", "chosen": "A", "rejected": {"port": "Oslo"}})
 
 
-def test_field_names_the_text_in_an_object(picker):
+def test_field_names_the_text_in_an_object(mapper):
     record = {"instruction": "Q", "output": {"port": "Oslo"}}
-    assert trained(picker(field={"completion": "output.port"})(record)) == ["Oslo<|im_end|>"]
+    assert trained(mapper(field={"completion": "output.port"})(record)) == ["Oslo<|im_end|>"]
 
 
 @pytest.mark.parametrize(
@@ -73,14 +73,14 @@ def test_field_names_the_text_in_an_object(picker):
         {"prompt": [user(), assistant(), user()], "completion": [assistant()]},
     ],
 )
-def test_lists_are_read_as_datasets_and_pandas_write_them(picker, tmp_path, record):
-    pick = picker(TEMPLATE)
+def test_lists_are_read_as_datasets_and_pandas_write_them(mapper, tmp_path, record):
+    pick = mapper(TEMPLATE)
     assert pick(through_csv(record, tmp_path)) == pick(record)
     assert pick({key: str(value) for key, value in record.items()}) == pick(record)
 
 
 @pytest.mark.parametrize("form", ["{}", "<tool_call>\n{}\n</tool_call>"])
-def test_reasoning_before_a_call_is_its_reasoning(picker, form):
+def test_reasoning_before_a_call_is_its_reasoning(mapper, form):
     value = "<think>\nLook.\n</think>\n\n" + form.format('{"name": "f", "arguments": {}}')
-    example = picker(TEMPLATE)({"conversations": [user(), {"from": "function_call", "value": value}]})
+    example = mapper(TEMPLATE)({"conversations": [user(), {"from": "function_call", "value": value}]})
     assert trained(example) == ['Think Look. {"name": "f", "arguments": {}}<|im_end|>']

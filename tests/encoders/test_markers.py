@@ -4,8 +4,8 @@ import pytest
 
 from tests.encoders.templates import chat
 from tests.tokenizing.samples import SPACED, files_of, llama
-from wdsbuild.encoders.table import encoder_for
-from wdsbuild.options.fields import Recipe
+from wdsbuild.encoders.encoder import encoder_for
+from wdsbuild.options.table import Recipe
 from wdsbuild.rows import IDS, MASK
 from wdsbuild.tokenizing.tokenizer import Tokenizer
 
@@ -18,7 +18,7 @@ def spelled(files, record, engine="tokenizers", **options):
     """The record's tokens, joined, with ^ for BOS and $ for EOS; and those of them that are trained."""
     tokenizer = Tokenizer.from_files("test", files, engine=engine, allow_special=options.get("allow_special", False))
     encoder = encoder_for(Recipe(**options), tokenizer)
-    columns = encoder.encode([encoder.picker("text")(record)]).columns
+    columns = encoder.encode([encoder.mapper("text")(record)]).columns
     tokens = [{1: "^", 2: "$"}.get(id) or tokenizer.vocabulary.token(id) for id in columns[IDS].tolist()]
     return "".join(tokens), "".join(token for token, on in zip(tokens, columns.get(MASK, ())) if on)
 

@@ -24,18 +24,18 @@ DOCS = ["One line,\nand another.", "Señor 東京 🎈", 'A "quoted" word; a \\ 
 A, B, C, D = DOCS
 
 
-def read_chunks(file, picker, reading):
-    return Parser(picker, reading).chunks(file)
+def read_chunks(file, mapper, reading):
+    return Parser(mapper, reading).chunks(file)
 
 
-def parse(chunk, picker, reading, tally):
-    for parsed in Parser(picker, reading).parse([chunk]):
+def parse(chunk, mapper, reading, tally):
+    for parsed in Parser(mapper, reading).parse([chunk]):
         tally.add(parsed.tally())
         yield from parsed.contents
 
 
-def peek(file, picker, reading, most):
-    peeked = Reader.over([file], Parser(picker, reading)).peek()
+def peek(file, mapper, reading, most):
+    peeked = Reader.over([file], Parser(mapper, reading)).peek()
     return list(islice((content for parsed in peeked for content in parsed.contents), most))
 
 

@@ -8,8 +8,8 @@ from tests.inputs.files import A, B, arrow, parquet, parse, read_chunks
 from wdsbuild.documents import Tally
 from wdsbuild.inputs.chunks import CHUNK_BYTES
 from wdsbuild.inputs.find.given import find_files
-from wdsbuild.inputs.picking import TextPicker
-from wdsbuild.options.fields import Reading
+from wdsbuild.inputs.mappers import TextMapper
+from wdsbuild.options.table import Reading
 from wdsbuild.reader import Reader
 
 
@@ -62,16 +62,16 @@ def test_types_at_any_depth_travel_in_small_chunks(folder, leaf, key):
         inputs.append(folder.put("a.parquet", parquet(table)))
     for given in inputs:
         (source,), _ = find_files(given)
-        sent = [pickle.dumps(chunk) for chunk in read_chunks(source, TextPicker(key), Reading())]
+        sent = [pickle.dumps(chunk) for chunk in read_chunks(source, TextMapper(key), Reading())]
         assert max(map(len, sent)) < 3 * CHUNK_BYTES
         assert len(sent) < 12
-        assert [doc for data in sent for doc in parse(pickle.loads(data), TextPicker(key), Reading(), Tally())] == docs
+        assert [doc for data in sent for doc in parse(pickle.loads(data), TextMapper(key), Reading(), Tally())] == docs
 
 
 def test_a_dictionary_is_measured_by_the_rows_that_use_it(folder):
     column = pa.DictionaryArray.from_arrays(pa.array([0, None] * 200), ["x" * 100_000])
     (source,), _ = find_files(folder.put("a.arrow", arrow(pa.table({"text": column}))))
-    sizes = [chunk.size for chunk in read_chunks(source, TextPicker(), Reading())]
+    sizes = [chunk.size for chunk in read_chunks(source, TextMapper(), Reading())]
     assert max(sizes) < 3 * CHUNK_BYTES < sum(sizes)
 
 

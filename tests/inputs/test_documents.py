@@ -6,7 +6,7 @@ import pytest
 from tests.inputs.files import DOCS, A, B, jsonl, lines, parquet
 from wdsbuild.documents import MAX_PROBLEMS, Tally
 from wdsbuild.errors import BadData, InputError, UsageError
-from wdsbuild.inputs.picking import field
+from wdsbuild.inputs.mappers import field
 from wdsbuild.reader import Reader
 
 

@@ -35,17 +35,17 @@ from wdsbuild.documents import Tally
 from wdsbuild.errors import InputError
 from wdsbuild.inputs.chunks import CHUNK_BYTES
 from wdsbuild.inputs.find.given import find_files
-from wdsbuild.inputs.picking import TextPicker
+from wdsbuild.inputs.mappers import TextMapper
 from wdsbuild.inputs.unwrap.streams import ByteReader, decompress
-from wdsbuild.options.fields import Reading
+from wdsbuild.options.table import Reading
 from wdsbuild.reader import Reader
 
 
 @dataclass
 class Whole:
-    """A picker that keeps the record."""
+    """A mapper that keeps the record."""
 
-    marks: tuple = ()
+    expected_fields: tuple = ()
     columns: tuple | None = None
     advice: str = "Try another file."
 
@@ -67,13 +67,13 @@ def test_every_format_gives_the_same_documents(folder, name):
 def test_a_large_file_is_cut_into_chunks_that_travel(folder, name):
     docs = files.numbered(1200, width=200)
     source = source_of(folder.put(name, FORMATS[name](docs)))
-    chunks = list(read_chunks(source, TextPicker(), Reading()))
+    chunks = list(read_chunks(source, TextMapper(), Reading()))
     sent = [pickle.dumps(chunk) for chunk in chunks]
     assert len(chunks) >= 3
     assert max(map(len, sent)) < 3 * CHUNK_BYTES
     assert 0.9 * source.size <= sum(chunk.stored for chunk in chunks) <= source.size
-    assert [doc for data in sent for doc in parse(pickle.loads(data), TextPicker(), Reading(), Tally())] == docs
-    again = read_chunks(pickle.loads(pickle.dumps(source)), TextPicker(), Reading())
+    assert [doc for data in sent for doc in parse(pickle.loads(data), TextMapper(), Reading(), Tally())] == docs
+    again = read_chunks(pickle.loads(pickle.dumps(source)), TextMapper(), Reading())
     assert [chunk.size for chunk in again] == [chunk.size for chunk in chunks]
 
 
@@ -227,7 +227,7 @@ def test_the_field_may_first_come_late_but_not_never(folder):
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.json", "a.parquet", "stream.arrow", "a.csv"])
-def test_other_pickers_get_whole_records(folder, name):
+def test_other_mappers_get_whole_records(folder, name):
     source = source_of(folder.put(name, FORMATS[name](DOCS)))
     key = str if name == "a.csv" else int
     assert peek(source, Whole(), Reading(), 2) == [{"id": key(0), "text": A}, {"id": key(1), "text": B}]
@@ -245,7 +245,7 @@ def test_surrogates_are_replaced_deep_inside_records(folder):
 def test_parquet_chunks_hold_only_the_used_column(folder):
     table = pa.table({"image": [bytes(1000)] * 2, "Page": [{"body": A}, {"body": None}]})
     source = source_of(folder.put("a.parquet", files.parquet(table)))
-    (chunk,) = read_chunks(source, TextPicker("page.body"), Reading())
+    (chunk,) = read_chunks(source, TextMapper("page.body"), Reading())
     assert {tuple(fragment.record_batch.schema.names) for fragment in chunk.items} == {("Page",)}
     assert list(Reader(source.url, text_key="page.body")) == [A]
 
@@ -261,4 +261,4 @@ def test_arrow_types_that_hold_text(folder, column):
 
 def test_parquet_that_its_dictionary_makes_look_small(folder):
     source = source_of(folder.put("a.parquet", files.parquet(["x" * 100_000] * 300)))
-    assert max(chunk.size for chunk in read_chunks(source, TextPicker(), Reading())) < 3 * CHUNK_BYTES
+    assert max(chunk.size for chunk in read_chunks(source, TextMapper(), Reading())) < 3 * CHUNK_BYTES

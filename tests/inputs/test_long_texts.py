@@ -22,7 +22,7 @@ FILES = {
 
 @pytest.fixture
 def short_is_long(monkeypatch):
-    for module in ("json_records", "arrow", "records", "marks"):
+    for module in ("json_records", "arrow", "records", "expected_fields"):
         monkeypatch.setattr(f"wdsbuild.inputs.formats.{module}.LONG_BYTES", 100)
     monkeypatch.setattr(json_records, "PORTION_BYTES", 13)
     monkeypatch.setattr("wdsbuild.long_text.PORTION_BYTES", 13)

@@ -12,8 +12,8 @@ from wdsbuild.errors import UsageError
 from wdsbuild.inputs.chunks import CHUNK_BYTES
 from wdsbuild.inputs.find.given import find_files
 from wdsbuild.inputs.formats.plaintext import cut_text
-from wdsbuild.inputs.picking import TextPicker
-from wdsbuild.options.fields import Reading
+from wdsbuild.inputs.mappers import TextMapper
+from wdsbuild.options.table import Reading
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
@@ -53,7 +53,7 @@ def test_the_portions_in_which_a_file_arrives_do_not_matter(portions, separator)
 
 def test_a_large_file_comes_in_chunks(folder):
     (source,), _ = find_files(folder.put("a.txt.zst", zst(b"Some words\nand more.\n\n" * 200_000)))
-    chunks = list(read_chunks(source, TextPicker(), Reading(separator="blank")))
+    chunks = list(read_chunks(source, TextMapper(), Reading(separator="blank")))
     assert max(chunk.size for chunk in chunks) < 2 * CHUNK_BYTES
     assert sum(len(fragment.passages) for chunk in chunks for fragment in chunk.items) == 200_000
 

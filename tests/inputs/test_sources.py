@@ -13,8 +13,8 @@ from wdsbuild import storage
 from wdsbuild.documents import Tally
 from wdsbuild.errors import InputError, StorageError, UsageError
 from wdsbuild.inputs.find.given import find_files
-from wdsbuild.inputs.picking import TextPicker
-from wdsbuild.options.fields import Reading
+from wdsbuild.inputs.mappers import TextMapper
+from wdsbuild.options.table import Reading
 from wdsbuild.reader import Reader
 
 
@@ -34,8 +34,8 @@ def names(paths, exclude=()):
 
 
 def documents(file):
-    chunks = read_chunks(file, TextPicker(), Reading())
-    return [doc for chunk in chunks for doc in parse(chunk, TextPicker(), Reading(), Tally())]
+    chunks = read_chunks(file, TextMapper(), Reading())
+    return [doc for chunk in chunks for doc in parse(chunk, TextMapper(), Reading(), Tally())]
 
 
 def test_a_folder_is_read_in_natural_order(corpus):
@@ -160,7 +160,7 @@ def test_a_generator_survives_a_peek_and_may_reuse_its_record():
 
     (file,), _ = find_files(records())
     assert (file.stamp, file.portable) == (None, False)
-    assert peek(file, TextPicker(), Reading(), 2) == peek(file, TextPicker(), Reading(), 2) == docs[:2]
+    assert peek(file, TextMapper(), Reading(), 2) == peek(file, TextMapper(), Reading(), 2) == docs[:2]
     assert documents(file) == docs
     with pytest.raises(InputError, match="only once"):
         documents(file)
@@ -173,7 +173,7 @@ def test_a_pipe_survives_a_peek(tmp_path, name):
     threading.Thread(target=pipe.write_bytes, args=[FORMATS[name](docs)], daemon=True).start()
     (file,), _ = find_files(pipe)
     assert (file.stamp, file.portable) == (None, False)
-    assert peek(file, TextPicker(), Reading(), 2) == docs[:2]
+    assert peek(file, TextMapper(), Reading(), 2) == docs[:2]
     assert documents(file) == docs
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from wdsbuild.loading.boundaries import infer_segments
+from wdsbuild.loading.collate import infer_segments
 
 B, E = 1, 2
 

@@ -3,7 +3,7 @@ import inspect
 import webdataset as wds
 
 import wdsbuild
-from wdsbuild.loading.keywords import LoaderKeywords, WebDatasetKeywords
+from wdsbuild.loading.arguments import LoaderKeywords, WebDatasetKeywords
 
 
 def parameters(function):

@@ -2,9 +2,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from wdsbuild.loading.phase import Demand, Phase
-from wdsbuild.loading.plan import Plan
-from wdsbuild.loading.turns import Shape
+from wdsbuild.loading.phase import Phase, SamplerConfig
+from wdsbuild.loading.sampler import BatchSampler, DatasetShape
 
 shard_sizes = st.lists(st.integers(1, 150), min_size=1, max_size=6)
 block_sizes = st.sampled_from([1, 2, 5, 32])
@@ -12,8 +11,8 @@ seeds = st.none() | st.integers(0, 9)
 
 
 def sampler_of(shards, block, slots, pad_last=False, seed=0, epoch=0, step=0):
-    config = Demand(slots, pad_last, is_mixture=False, weights={"one": 1}, sizes={"one": sum(shards)})
-    return Plan(Phase.first(config), epoch, step, {"one": Shape("one", np.array(shards), block)}, seed)
+    config = SamplerConfig(slots, pad_last, is_mixture=False, weights={"one": 1}, sizes={"one": sum(shards)})
+    return BatchSampler(Phase.first(config), epoch, step, {"one": DatasetShape("one", np.array(shards), block)}, seed)
 
 
 def epoch_of(shards, block, slots, pad_last=False, seed=0, epoch=0, lanes=None):

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from wdsbuild.loading.shares import MixtureSchedule
+from wdsbuild.loading.phase import MixtureSchedule
 
 weights = st.lists(st.floats(0.01, 1) | st.floats(1e-12, 1e6), min_size=1, max_size=40)
 

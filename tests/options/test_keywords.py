@@ -1,8 +1,8 @@
 from typing import Literal, get_args, get_origin, get_type_hints
 
 from wdsbuild.containers.table import CONTAINERS
-from wdsbuild.options.fields import FORMATS, OPTIONS, PACKS, reader_options
 from wdsbuild.options.keywords import BuildKeywords, ReaderKeywords
+from wdsbuild.options.table import FORMATS, OPTIONS, PACKS, reader_options
 from wdsbuild.packing.packers import PACKERS
 
 

@@ -9,9 +9,9 @@ from tests.corpora import build, rows, save, texts
 from wdsbuild.cli import main
 from wdsbuild.errors import UsageError
 from wdsbuild.options import values
-from wdsbuild.options.fields import OPTIONS, TOKENS, Recipe
 from wdsbuild.options.option import Option, Scope, Stage
-from wdsbuild.pipeline.select import selectors
+from wdsbuild.options.table import OPTIONS, TOKENS, Recipe
+from wdsbuild.pipeline import selectors
 
 
 @pytest.fixture(autouse=True)
@@ -68,11 +68,13 @@ class HoldOutShort:
 
     def apply(self, runner, selection):
         def judge(span):
-            verdicts = span.verdicts()
-            verdicts.table["split"] = selection.splits.index("validation") * (verdicts.table["length"] < self.least)
-            return verdicts
+            assignments = span.assignments()
+            assignments.table["split"] = selection.splits.index("validation") * (
+                assignments.table["length"] < self.least
+            )
+            return assignments
 
-        return selection.judged(runner, "short", [lambda span=span: judge(span) for span in selection.spans])
+        return selection.reassigned(runner, "short", [lambda span=span: judge(span) for span in selection.spans])
 
 
 def test_a_new_selector_reads_it(corpus, tmp_path, monkeypatch):

@@ -83,4 +83,4 @@ def test_turns_are_found_where_int64_would_overflow():
     wanted = 10**10 + 7
     turn = 9_876_543_210
     (sample,) = next(mixing.choose(available, wanted, range(turn, turn + 1)))
-    assert mixing.turn_in_pass(available, wanted, np.array([sample, sample + 1])).tolist() == [turn, -1]
+    assert mixing.draw_in_pass(available, wanted, np.array([sample, sample + 1])).tolist() == [turn, -1]

@@ -1,13 +1,13 @@
 import pytest
 
 from tests import corpora
-from wdsbuild.pipeline import parcels
+from wdsbuild.pipeline import work_units
 
 
 @pytest.fixture
-def small_parcels(monkeypatch):
-    """Every file becomes a group and a parcel of its own, so that small corpora have many seams."""
-    monkeypatch.setattr(parcels, "PARCEL_BYTES", 4)
+def small_units(monkeypatch):
+    """Every file becomes a group and a unit of its own, so that small corpora have many seams."""
+    monkeypatch.setattr(work_units, "UNIT_BYTES", 4)
 
 
 @pytest.fixture

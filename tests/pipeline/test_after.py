@@ -13,7 +13,7 @@ from tests.corpora import assert_balanced, build, manifest_of, run, save, save_p
 from wdsbuild.cli import main
 from wdsbuild.errors import InputError, UsageError
 from wdsbuild.inspection import diff
-from wdsbuild.pipeline.provenance import volumes
+from wdsbuild.pipeline import provenance
 
 DATA = Path(__file__).parent.parent / "data"
 
@@ -50,9 +50,9 @@ def skipped(out):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_no_page_of_a_random_project_is_on_both_sides(small_parcels, monkeypatch, seed):
+def test_no_page_of_a_random_project_is_on_both_sides(small_units, monkeypatch, seed):
     """Each phase names only the one before it. With --near-dedup, each also reads another crawl of the pages."""
-    monkeypatch.setattr(volumes, "VOLUME_ROWS", 64)
+    monkeypatch.setattr(provenance, "VOLUME_ROWS", 64)
     rng = random.Random(seed)
     near_dedup = seed % 2 == 0
     trained, held = set(), set()

@@ -96,8 +96,8 @@ def test_a_pair_of_text_is_plain_unless_it_is_told_to_be_chat(tmp_path, chat, fi
     file = save(tmp_path / "a.jsonl", [{"prompt": "Q", "chosen": one, "rejected": other} for one, other in sides])
     manifest = build(file, tmp_path / "out", **chat, preference=True, field=field)
     counts = manifest["ledger"].get("remarks", {})
-    assert any("--field instruction=prompt" in note for note in remarks.notes_on(counts)) == (not field)
-    assert not list(remarks.warnings_on(counts))
+    assert any("--field instruction=prompt" in note for note in remarks.summary_lines(counts)) == (not field)
+    assert not list(remarks.warning_lines(counts))
     [pair] = wdsbuild.Dataset(tmp_path / "out")
     assert [decode(pair[f"{side}_ids"]) for side in ("prompt", "chosen", "rejected")] == [prompt, "A" + END, "B" + END]
     assert manifest["ledger"]["documents"]["skipped"] == {"equal_sides": 1, "empty_answer": 1}
@@ -142,6 +142,6 @@ def test_a_store_of_chat_settles_no_eos_for_the_text_beside_it(tmp_path, dispute
 
 def test_the_faults_that_a_released_store_remarks_on_are_warned_of():
     counts = {"notice: empty answer": 2, "left out: reasoning": 1, remarks.EARLIER_REASONING: 3, "unused field: a": 1}
-    earlier, faults = remarks.warnings_on(counts)
+    earlier, faults = remarks.warning_lines(counts)
     assert earlier.startswith("3 of the examples lack the reasoning")
     assert "notice: empty answer (2 examples), left out: reasoning (1 example). Run `wdsbuild tokenize" in faults

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import wdsbuild
 from tests import reference
 from tests.corpora import assert_balanced, build, digests, rows, save, save_parts, stock_samples, texts
-from wdsbuild.pipeline.samples import packed
+from wdsbuild.pipeline import samples
 
 MODES = [
     {"pack": "concat"},
@@ -43,9 +43,9 @@ def name_of(mode):
     dedup=st.booleans(),
 )
 def test_equals_the_reference(
-    small_parcels, monkeypatch, mode, documents, width, files, flush_every, max_count, seed, dedup
+    small_units, monkeypatch, mode, documents, width, files, flush_every, max_count, seed, dedup
 ):
-    monkeypatch.setattr(packed, "READ_TOKENS", 40)
+    monkeypatch.setattr(samples, "READ_TOKENS", 40)
     documents = [*documents, *documents[::3]]
     splits = reference.route(dict.fromkeys(documents) if dedup else documents, 0.3, seed)
     expected = {
@@ -77,7 +77,7 @@ def test_equals_the_reference(
         assert wdsbuild.verify(out)["ok"]
 
 
-def test_best_fit_packs_window_by_window(small_parcels, monkeypatch, corpus, documents, out):
+def test_best_fit_packs_window_by_window(small_units, monkeypatch, corpus, documents, out):
     monkeypatch.setattr("wdsbuild.pipeline.pack.window_tokens", lambda width: 700)
     windows, place = {}, 0
     for ids in map(reference.as_bytes, documents):
@@ -90,7 +90,7 @@ def test_best_fit_packs_window_by_window(small_parcels, monkeypatch, corpus, doc
 
 
 @pytest.mark.parametrize("mode", MODES[::2] + MODES[3:6:2], ids=name_of)
-def test_bytes_depend_on_no_runtime(small_parcels, tmp_path, documents, mode):
+def test_bytes_depend_on_no_runtime(small_units, tmp_path, documents, mode):
     results = []
     for files, workers, flush_every in ((1, 1, 1000), (7, 2, 1), (3, 3, 17)):
         corpus, out = save_parts(tmp_path / f"in{files}", documents, files), tmp_path / f"out{files}"
@@ -170,7 +170,7 @@ def test_text_shards(corpus, documents, tmp_path):
     assert wdsbuild.verify(tmp_path / "whole")["ok"] and wdsbuild.verify(tmp_path / "cut")["ok"]
 
 
-def test_given_splits_limits_and_subsets(small_parcels, tmp_path, out):
+def test_given_splits_limits_and_subsets(small_units, tmp_path, out):
     parts = {name: texts(40, seed) for seed, name in enumerate(("train", "validation", "test"))}
     split = {name: save_parts(tmp_path / name, own, 3) for name, own in parts.items()}
     manifest = build(None, out, split=split, tokenizer="none", limit=["25", "test=30"], subset="small=train:7")
@@ -190,7 +190,7 @@ def test_limits_on_routed_splits(corpus, documents, tmp_path):
     assert build(iter(texts(1500)), tmp_path / "b", debug=True)["ledger"]["documents"]["kept"] == 1000
 
 
-def test_skipped_records_are_counted_and_named(small_parcels, tmp_path, out, capsys):
+def test_skipped_records_are_counted_and_named(small_units, tmp_path, out, capsys):
     for part in range(3):
         lines = [json.dumps({"text": text}) for text in ["x" * 99, "", None, "ab", "\ud800 lone"]] + ["{oops"] * 60
         (tmp_path / "in").mkdir(exist_ok=True)

@@ -30,7 +30,7 @@ def two_sources(folder):
 
 
 @pytest.mark.parametrize("steps", STEPS, ids=name_of)
-def test_bytes_depend_on_no_runtime_or_store(small_parcels, monkeypatch, tmp_path, bucket, steps):
+def test_bytes_depend_on_no_runtime_or_store(small_units, monkeypatch, tmp_path, bucket, steps):
     options = options_for(steps, *two_sources(tmp_path))
     expected = build(out=tmp_path / "one", **options)
     monkeypatch.setattr(exchange, "LEAST_FAN_IN", 3)
@@ -73,7 +73,7 @@ def test_shuffled_order_has_no_trace_of_the_input(tmp_path):
     assert max(abs(np.corrcoef(*pair)[0, 1]) for pair in pairs) < 4 / 8000**0.5
 
 
-def test_dedup_keeps_the_first_and_protects_held_out_splits(small_parcels, tmp_path, out):
+def test_dedup_keeps_the_first_and_protects_held_out_splits(small_units, tmp_path, out):
     split = {"train": list("abcabxyxd"), "validation": list("xzz"), "test": list("ywx")}
     paths = {name: save_parts(tmp_path / name, own, 3) for name, own in split.items()}
     manifest = build(None, out, split=paths, tokenizer="none", dedup=True)

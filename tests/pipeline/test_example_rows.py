@@ -10,7 +10,7 @@ import wdsbuild
 from tests.corpora import assert_balanced, build, digests, save, save_parts, texts
 from tests.pipeline.test_fine_tuning import samples_in
 from wdsbuild.errors import InputError
-from wdsbuild.pipeline import parcels
+from wdsbuild.pipeline import work_units
 
 ANSWERING = {"template": "{q}?", "completion": "{a}"}
 FORMATS = ["npy", "pth", "arrow", "parquet", "mds"]
@@ -33,7 +33,7 @@ def rows_in(out, split="train"):
 @pytest.fixture
 def mix(tmp_path, monkeypatch):
     """Short examples and long ones, of which some are over --seq-len, each in several sections."""
-    monkeypatch.setattr(parcels, "PARCEL_BYTES", 1)
+    monkeypatch.setattr(work_units, "UNIT_BYTES", 1)
     return {
         save_parts(tmp_path / "a", examples("a", 300, 10), 6): 1,
         save_parts(tmp_path / "b", examples("b", 300, 70), 6): 3,

@@ -20,12 +20,12 @@ from wdsbuild.containers.table import CONTAINERS
 from wdsbuild.curation import steps
 from wdsbuild.fingerprints import fingerprint_of
 from wdsbuild.inputs.batch import Step
-from wdsbuild.options.fields import FORMATS
+from wdsbuild.options.table import FORMATS
 from wdsbuild.packing.packers import PACKERS
 from wdsbuild.packing.pieces import Pieces
-from wdsbuild.pipeline.select import selectors
+from wdsbuild.pipeline import selectors
+from wdsbuild.pipeline.select.selection import Drops
 from wdsbuild.rows import IDS, Rows
-from wdsbuild.tokens.drops import Drops
 
 
 class Flat(Container):
@@ -131,7 +131,7 @@ def test_a_step(monkeypatch, documents, tmp_path, out, suffix):
 
 
 @pytest.mark.parametrize("limit", [None, 150, {"train": 20, "validation": 30}])
-def test_a_step_with_attributes(small_parcels, monkeypatch, corpus, documents, tmp_path, limit):
+def test_a_step_with_attributes(small_units, monkeypatch, corpus, documents, tmp_path, limit):
     options = {"tokenizer": "bytes", "seq_len": 64, "validation_frac": 0.2, "limit": limit, "workers": 2, "quiet": True}
     with monkeypatch.context() as patch:
         patch.setattr(steps, "STEPS", [*steps.STEPS, lambda options: [Words()]])
@@ -151,7 +151,7 @@ def test_a_step_with_attributes(small_parcels, monkeypatch, corpus, documents, t
         assert wdsbuild.verify(tmp_path / folder)["ok"]
 
 
-def test_a_selector(small_parcels, monkeypatch, corpus, documents, out):
+def test_a_selector(small_units, monkeypatch, corpus, documents, out):
     monkeypatch.setattr(selectors, "SELECTORS", [*selectors.SELECTORS, lambda job: Short()])
     manifest = build(corpus, out, tokenizer="none", validation_frac=0, dedup=True, workers=2, memory="60kB")
     mean = np.mean([len(text.encode()) for text in documents])

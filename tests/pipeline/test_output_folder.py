@@ -28,7 +28,7 @@ def texts_in(store, out):
 
 
 @pytest.fixture
-def hidden_change(tmp_path, monkeypatch, small_parcels):
+def hidden_change(tmp_path, monkeypatch, small_units):
     """A corpus, and a function that changes its text in a way that no fingerprint shows."""
     monkeypatch.setattr(identity, "_file_claim", lambda file: (storage.basename(file.url), 1, "stamp"))
     save_parts(tmp_path / "in", texts(12, seed=1), 3)

@@ -22,14 +22,14 @@ from tests.servers import http_server
 from wdsbuild.cli import main
 from wdsbuild.dataset.provenance import tables
 from wdsbuild.inspection.trace import trace_id
-from wdsbuild.pipeline.provenance import volumes
+from wdsbuild.pipeline import provenance
 
 COLUMNS = ["source", "file", "record", "id", "split", "tokens", "used", "fate", "detail"]
 
 
 @pytest.fixture
-def many_seams(small_parcels, monkeypatch):
-    monkeypatch.setattr(volumes, "VOLUME_ROWS", 25)
+def many_seams(small_units, monkeypatch):
+    monkeypatch.setattr(provenance, "VOLUME_ROWS", 25)
     monkeypatch.setattr(tables, "GROUP_ROWS", 7)
     monkeypatch.setattr("wdsbuild.pipeline.pack.window_tokens", lambda width: 300)
 
@@ -267,8 +267,8 @@ def test_the_provenance_of_another_dataset_is_refused(corpus, tmp_path, out):
         wdsbuild.trace(out, 0)
 
 
-def test_provenance_does_not_depend_on_the_runtime(small_parcels, monkeypatch, corpus, tmp_path, out):
-    monkeypatch.setattr(volumes, "VOLUME_ROWS", 25)
+def test_provenance_does_not_depend_on_the_runtime(small_units, monkeypatch, corpus, tmp_path, out):
+    monkeypatch.setattr(provenance, "VOLUME_ROWS", 25)
     found = []
     copy = shutil.copytree(corpus, tmp_path / "copy")
     for runtime in ({"workers": 1}, {"workers": 2, "memory": "20kB"}):

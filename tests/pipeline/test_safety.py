@@ -50,7 +50,7 @@ def crash_before_writing(monkeypatch, *arguments, **options):
 
 @pytest.mark.parametrize("replacing", [False, True])
 @pytest.mark.parametrize("steps", [STEPS[0], STEPS[-1]], ids=name_of)
-def test_a_failure_at_every_commit_resumes_to_the_same_bytes(small_parcels, monkeypatch, tmp_path, steps, replacing):
+def test_a_failure_at_every_commit_resumes_to_the_same_bytes(small_units, monkeypatch, tmp_path, steps, replacing):
     first, second = (str(save_parts(tmp_path / str(seed), texts(30, seed) * 2, 2)) for seed in (1, 2))
     options = options_for(steps, first, second) | {"overwrite": replacing}
     build(out=tmp_path / "whole", **options)
@@ -153,7 +153,7 @@ def spy(monkeypatch, owner, name):
     return calls
 
 
-def test_a_resume_redoes_only_what_is_missing_or_damaged(small_parcels, monkeypatch, corpus, tmp_path, out):
+def test_a_resume_redoes_only_what_is_missing_or_damaged(small_units, monkeypatch, corpus, tmp_path, out):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr("wdsbuild.pipeline.accounts.Accounts.manifest", lambda *_: 1 / 0)
         build(corpus, out, shards=4)
@@ -167,7 +167,7 @@ def test_a_resume_redoes_only_what_is_missing_or_damaged(small_parcels, monkeypa
     assert snapshot(out) == snapshot(tmp_path / "whole")
 
 
-def test_mending_a_bad_file_keeps_the_work_on_the_others(small_parcels, monkeypatch, corpus, out):
+def test_mending_a_bad_file_keeps_the_work_on_the_others(small_units, monkeypatch, corpus, out):
     good = (corpus / "part-4.jsonl.zst").read_bytes()
     (corpus / "part-4.jsonl.zst").write_bytes(good[:-20])
     with pytest.raises(wdsbuild.Error, match=r"part-4\.jsonl\.zst"):
@@ -251,7 +251,7 @@ def test_two_builds_into_one_folder(large_corpus, out):
 
 
 def test_a_locked_folder_is_refused(corpus, out, monkeypatch):
-    monkeypatch.setattr("wdsbuild.dataset.lock.WAIT_SECONDS", 0)
+    monkeypatch.setattr("wdsbuild.dataset.guards.WAIT_SECONDS", 0)
     out.mkdir()
     holder = os.open(out, os.O_RDONLY)
     fcntl.flock(holder, fcntl.LOCK_EX)
@@ -303,7 +303,7 @@ def test_a_small_disk_is_warned_of(corpus, out, monkeypatch, capsys):
     assert "which has 1.0 kB free" in capsys.readouterr().err
 
 
-def test_files_that_agree_in_name_size_time_and_head_are_not_confused(small_parcels, tmp_path, out):
+def test_files_that_agree_in_name_size_time_and_head_are_not_confused(small_units, tmp_path, out):
     for language in ("de", "en"):
         os.utime(save(tmp_path / "in" / language / "part.jsonl", ["x" * 70_000, language]), ns=(0, 0))
     build(tmp_path / "in", out, tokenizer="none", validation_frac=0)

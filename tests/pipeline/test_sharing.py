@@ -16,14 +16,14 @@ import wdsbuild
 from tests.corpora import build, digests, manifest_of, save, shard_paths, texts
 from wdsbuild.errors import Error, InputError
 from wdsbuild.inputs import parts
-from wdsbuild.inputs.chunks import Meter
+from wdsbuild.inputs.chunks import ByteCounter
 from wdsbuild.inputs.find.given import find_files
 from wdsbuild.inputs.formats import jsontext
 from wdsbuild.inspection import verify
-from wdsbuild.options.fields import Reading
+from wdsbuild.options.table import Reading
 from wdsbuild.packing.packers import no_wrap
-from wdsbuild.pipeline import readers, tokenize
-from wdsbuild.pipeline.no_wrap import Endings
+from wdsbuild.pipeline import tokenize, work_units
+from wdsbuild.pipeline.pack import Endings
 from wdsbuild.reader import parser_for
 
 DOCUMENTS = texts(600)
@@ -37,9 +37,9 @@ def small_parts(monkeypatch):
 @pytest.fixture
 def feeders(monkeypatch):
     """The groups that each feeder was given."""
-    monkeypatch.setattr(readers, "LEAST_FED_BYTES", 1)
+    monkeypatch.setattr(work_units, "LEAST_FED_BYTES", 1)
     lanes = []
-    monkeypatch.setattr(tokenize, "feeder_lanes", lambda *given: lanes.extend(readers.feeder_lanes(*given)) or lanes)
+    monkeypatch.setattr(tokenize, "feeder_lanes", lambda *given: lanes.extend(work_units.feeder_lanes(*given)) or lanes)
     return lanes
 
 
@@ -64,7 +64,7 @@ def test_each_line_is_in_one_range(tmp_path_factory, lines, part_bytes, is_ended
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(parts, "PART_BYTES", part_bytes)
         patch.setattr(jsontext, "CHUNK_BYTES", 5)
-        fragments = [lines for part in parts_in(path) for lines in part.contents(None, Meter(), False)]
+        fragments = [lines for part in parts_in(path) for lines in part.contents(None, ByteCounter(), False)]
     found = []
     for fragment in fragments:
         first = int(fragment.place(0).rpartition(" ")[2])
@@ -122,7 +122,7 @@ def test_a_hub_dataset_is_read_file_by_file(tmp_path):
 
 
 @pytest.mark.parametrize("options", [{}, {"limit": 450}])
-def test_a_feeder_shares_out_one_stream(tmp_path, small_parcels, feeders, options):
+def test_a_feeder_shares_out_one_stream(tmp_path, small_units, feeders, options):
     path = save(tmp_path / "a.jsonl.zst", DOCUMENTS)
     build(path, tmp_path / "one", **options)
     assert not feeders
@@ -156,7 +156,7 @@ def test_endings_are_those_of_cutting_one_by_one(lengths, width):
 
 
 @pytest.mark.parametrize("options", [{"pack": "no-wrap"}, {"pack": "none", "shuffle": True, "max_size": "50kB"}])
-def test_scans_give_the_same_in_any_number_of_tasks(tmp_path, small_parcels, options):
+def test_scans_give_the_same_in_any_number_of_tasks(tmp_path, small_units, options):
     path = save(tmp_path / "a.jsonl", DOCUMENTS)
     build(path, tmp_path / "one", compression="none", **options)
     build(path, tmp_path / "many", compression="none", memory="50kB", workers=2, **options)

@@ -19,7 +19,7 @@ from wdsbuild.tokens import columns, section
 
 
 @pytest.fixture
-def store(small_parcels, corpus, tmp_path):
+def store(small_units, corpus, tmp_path):
     return tokenize(corpus, tmp_path / "store")
 
 
@@ -178,7 +178,7 @@ def test_a_store_is_replaced_only_on_request_and_stays_whole_until_then(store, c
     assert contents(tokenize(corpus, store, overwrite=True)) == clean
 
 
-def test_bad_input_can_be_mended_without_overwrite(small_parcels, corpus, out):
+def test_bad_input_can_be_mended_without_overwrite(small_units, corpus, out):
     (corpus / "z.jsonl").write_text("{oops\n")
     with pytest.raises(wdsbuild.Error, match=r"z\.jsonl"):
         tokenize(corpus, out)
@@ -246,7 +246,7 @@ def test_further_columns_are_ignored(corpus, tmp_path, out, expected, monkeypatc
     assert digests(out) == expected and wdsbuild.verify(store)["ok"]
 
 
-def test_a_store_in_a_bucket(small_parcels, corpus, bucket, out, expected, capsys):
+def test_a_store_in_a_bucket(small_units, corpus, bucket, out, expected, capsys):
     store = tokenize(corpus, f"{bucket}/store")
     tokenize(corpus, store, quiet=False)
     assert "up to date" in capsys.readouterr().err

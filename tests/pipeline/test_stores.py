@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import wdsbuild
 from tests.corpora import build, digests, save, save_parts, texts
 from tests.pipeline.test_content import MODES, name_of
-from wdsbuild.pipeline import parcels
+from wdsbuild.pipeline import work_units
 
 LIMITS = [None, None, 3, 14, {"train": 6}, {"validation": 2}, {"train": 5, "validation": 3}, {"": 12, "train": 7}]
 TEMPLATE = "{% for m in messages %}[{{ m.role }}]{{ m.content }}<|endoftext|>{% endfor %}"
@@ -42,7 +42,7 @@ def outcome(out, inputs, **options):
 @given(
     seed=st.integers(0, 1000),
     stored=st.lists(st.booleans(), min_size=3, max_size=3).filter(any),
-    parcel_bytes=st.sampled_from([4, 1 << 20]),
+    unit_bytes=st.sampled_from([4, 1 << 20]),
     width=st.integers(4, 24),
     dedup=st.booleans(),
     shuffle=st.booleans(),
@@ -50,9 +50,9 @@ def outcome(out, inputs, **options):
     limit=st.sampled_from(LIMITS),
 )
 def test_stores_give_what_the_text_gives(
-    monkeypatch, mode, seed, stored, parcel_bytes, width, dedup, shuffle, mix, limit
+    monkeypatch, mode, seed, stored, unit_bytes, width, dedup, shuffle, mix, limit
 ):
-    monkeypatch.setattr(parcels, "PARCEL_BYTES", parcel_bytes)
+    monkeypatch.setattr(work_units, "UNIT_BYTES", unit_bytes)
     documents = texts(24, seed, words=4)
     records = [{"text": text, "id": f"d{n}"} for n, text in enumerate([*documents, "", "", *documents[::3]])]
     split_seed = seed % 3
@@ -75,7 +75,7 @@ def test_stores_give_what_the_text_gives(
 
 
 @pytest.mark.parametrize("limit", LIMITS[2:], ids=str)
-def test_limits_cut_a_store_where_they_cut_the_text(small_parcels, tmp_path, limit):
+def test_limits_cut_a_store_where_they_cut_the_text(small_units, tmp_path, limit):
     corpus = save_parts(tmp_path / "in", [text for document in texts(40) for text in (document, "")], 8)
     options = {"limit": limit, "validation_frac": 0.3, "seq_len": 8}
     expected = outcome(tmp_path / "a", corpus, **options)

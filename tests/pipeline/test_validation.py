@@ -9,7 +9,7 @@ import xxhash
 import wdsbuild
 from tests.corpora import assert_balanced, build, rows, run, save, save_parts, texts
 from wdsbuild.pipeline import advice
-from wdsbuild.pipeline.select import hold_out
+from wdsbuild.pipeline.select import routing as hold_out
 
 
 def routing(text):
@@ -40,7 +40,7 @@ def table(out):
 
 @pytest.mark.parametrize(("tokens", "bins"), [(1, 4096), (5000, 4096), (5000, 2), (30_000, 3)])
 @pytest.mark.parametrize("dedup", [False, True])
-def test_the_lowest_routing_values_are_held_out(tmp_path, out, small_parcels, monkeypatch, tokens, bins, dedup):
+def test_the_lowest_routing_values_are_held_out(tmp_path, out, small_units, monkeypatch, tokens, bins, dedup):
     monkeypatch.setattr(hold_out, "BINS", bins)
     documents = texts(300) + texts(100)
     corpus = save_parts(tmp_path / "in", documents, 5)
@@ -82,7 +82,7 @@ def test_a_dry_run_holds_out_too(tmp_path, corpus, documents, out, request):
     splits = build(corpus, out, validation_tokens=6400)["splits"]
     whole = build(save(tmp_path / "one.jsonl", documents), out, validation_tokens=6400, dry_run=True)["splits"]
     assert [whole[name]["samples"] for name in splits] == [split["samples"] for split in splits.values()]
-    request.getfixturevalue("small_parcels")
+    request.getfixturevalue("small_units")
     sampled = build(corpus, out, validation_tokens=6400, dry_run=True)["splits"]
     assert sampled["validation"]["samples"] == pytest.approx(100, abs=1)
     assert sampled["train"]["samples"] == pytest.approx(splits["train"]["samples"], rel=0.25)

@@ -4,8 +4,8 @@ import pytest
 
 from tests.encoders.templates import chat
 from tests.tokenizing.samples import llama, save
-from wdsbuild.encoders.table import encoder_for
-from wdsbuild.options.fields import Recipe
+from wdsbuild.encoders.encoder import encoder_for
+from wdsbuild.options.table import Recipe
 from wdsbuild.rows import IDS
 from wdsbuild.tokenizing.tokenizer import Tokenizer
 
@@ -22,7 +22,7 @@ def test_the_ids_are_those_of_auto_tokenizer(tmp_path, config, name, engine):
     def ours(record, **options):
         tokenizer = Tokenizer(folder, engine=engine, allow_special=options.get("allow_special", False))
         encoder = encoder_for(Recipe(**options), tokenizer)
-        return encoder.encode([encoder.picker("text")(record)]).columns[IDS].tolist()
+        return encoder.encode([encoder.mapper("text")(record)]).columns[IDS].tolist()
 
     def bare(text):
         return theirs.encode(text, add_special_tokens=False)

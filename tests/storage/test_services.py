@@ -154,7 +154,7 @@ def pauses(monkeypatch):
 def test_slow_failures_end_at_the_deadline(pauses):
     def time_out():
         pauses.append(20)
-        raise base.Transient("no answer")
+        raise base.TransientError("no answer")
 
     with pytest.raises(StorageError, match="3 times"):
         base.retrying("http://127.0.0.1/slow", time_out)

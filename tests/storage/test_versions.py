@@ -101,7 +101,7 @@ def test_a_build_resumes_once_the_original_is_back(tmp_path, monkeypatch, option
 
 
 def test_no_work_on_bytes_that_were_edited_in_place_is_reused(tmp_path, monkeypatch):
-    monkeypatch.setattr("wdsbuild.pipeline.parcels.PARCEL_BYTES", 1 << 20)
+    monkeypatch.setattr("wdsbuild.pipeline.work_units.UNIT_BYTES", 1 << 20)
     file = save(tmp_path / "a.jsonl", numbered("old", 5000))
     status = file.stat()
     build(file, tmp_path / "expected")

@@ -6,7 +6,7 @@ import signal
 from typing import Any
 
 from wdsbuild.errors import Error, UsageError, listing, printable, redact
-from wdsbuild.options.fields import TRAIN
+from wdsbuild.options.table import TRAIN
 from wdsbuild.terminal import show
 
 ESCAPED = ("template", "completion", "bos", "eos", "separator")
@@ -31,7 +31,7 @@ def run_build(inputs: list[str], as_json: bool = False, **options: Any) -> None:
 
 
 def run_tokenize(inputs: list[str], as_json: bool = False, **options: Any) -> None:
-    from wdsbuild.inspection.store_summary import of_tokenize
+    from wdsbuild.inspection.summary import of_tokenize
     from wdsbuild.pipeline.make_store import run
     from wdsbuild.pipeline.prepare import prepare
 

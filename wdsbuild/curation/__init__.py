@@ -7,5 +7,5 @@ where.py       --where, and how the values of fields compare in it
 transform.py   --transform
 words.py       texts as hashed words
 benchmark.py   --decontaminate: a benchmark's n-grams, and the search for them
-signatures.py  MinHash: what --near-dedup compares
+minhash.py  MinHash: what --near-dedup compares
 """

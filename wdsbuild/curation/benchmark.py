@@ -20,7 +20,7 @@ from wdsbuild.inputs.files import InputFile
 from wdsbuild.inputs.find.given import find_files
 from wdsbuild.inputs.find.ours import refuse_stores
 from wdsbuild.inputs.read import Parser
-from wdsbuild.options.fields import Reading
+from wdsbuild.options.table import Reading
 from wdsbuild.rows import Array, offsets_of
 
 # Which runs of a benchmark's words show that a document quotes it.
@@ -352,9 +352,9 @@ class _Item:
 
 
 class _AllStrings:
-    """A picker that takes any record."""
+    """A mapper that takes any record."""
 
-    marks = ()
+    expected_fields = ()
     columns = None
     advice = ""
 

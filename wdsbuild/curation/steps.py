@@ -6,16 +6,16 @@ from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from wdsbuild.curation.benchmark import Benchmark
-from wdsbuild.curation.signatures import NGRAM, SIGNATURE, Signer
+from wdsbuild.curation.minhash import NGRAM, SIGNATURE, MinHasher
 from wdsbuild.curation.transform import Transform, UsersFunction
 from wdsbuild.curation.words import Words, unescaped
 from wdsbuild.documents import CONTAMINATED, own_text_of, text_of
 from wdsbuild.fingerprints import digest
 from wdsbuild.inputs.batch import Batch, Step
-from wdsbuild.inputs.picking import Picker
+from wdsbuild.inputs.mappers import Mapper
 from wdsbuild.inputs.read import Parser
 from wdsbuild.long_text import Text
-from wdsbuild.options.fields import Reading
+from wdsbuild.options.table import Reading
 
 if TYPE_CHECKING:
     from wdsbuild.curation.where import Where
@@ -62,22 +62,22 @@ class NgramStep(Step):
     def __call__(self, batch: Batch, /) -> Batch:
         texts = list(map(text_of, batch.contents))
         own_texts = list(map(own_text_of, batch.contents)) if self.minhash else []
-        signer = Signer(len(own_texts))
+        hasher = MinHasher(len(own_texts))
         is_one_pass = self.benchmark is not None and own_texts == texts
         if not is_one_pass:
             for first, words in Words.in_lots(own_texts, NGRAM):
-                signer.add(first, words)
+                hasher.add(first, words)
         matches: dict[int, str] = {}
         if benchmark := self.benchmark:
             for first, words in Words.in_lots(texts, max(NGRAM, *benchmark.lengths)):
                 if is_one_pass:
-                    signer.add(first, words)
+                    hasher.add(first, words)
                 for text, item in benchmark.first_matches(words).items():
                     matches.setdefault(first + text, item)
             for text, item in _escaped_matches(benchmark, texts):
                 matches.setdefault(text, item)
         if self.minhash:
-            batch = batch.with_attribute(SIGNATURE, signer.signatures)
+            batch = batch.with_attribute(SIGNATURE, hasher.signatures)
         return batch.drop(list(matches), CONTAMINATED, list(matches.values()))
 
 
@@ -107,13 +107,13 @@ class Curator:
     def warnings(self) -> list[str]:
         return [warning for benchmark in self._benchmarks.values() for warning in benchmark.warnings]
 
-    def parser(self, reading: Reading, picker: Picker, *, minhash: bool = False) -> Parser:
+    def parser(self, reading: Reading, mapper: Mapper, *, minhash: bool = False) -> Parser:
         """With `minhash`, it makes each document's signature too."""
         steps = tuple(step for make in STEPS for step in make(StepOptions(reading, minhash, self)))
         names = tuple(function.name for function in self.functions(reading))
         benchmark = self.benchmark(reading)
         named = reading.replace(transform=names, decontaminate=benchmark.files if benchmark else ())
-        return Parser(picker, named, steps)
+        return Parser(mapper, named, steps)
 
     def filters(self, reading: Reading) -> list["Where"]:
         if not reading.where:

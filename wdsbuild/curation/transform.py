@@ -17,8 +17,8 @@ from wdsbuild.documents import FILTERED, Skip
 from wdsbuild.errors import BadData, UsageError, first_line
 from wdsbuild.fingerprints import digest, fingerprint_of, unrepeatable
 from wdsbuild.inputs.batch import Batch, Step
-from wdsbuild.inputs.formats.records import scrub
-from wdsbuild.inputs.picking import as_fields
+from wdsbuild.inputs.formats.records import replace_surrogates
+from wdsbuild.inputs.mappers import as_fields
 
 _Function = Callable[[Any], object]
 
@@ -142,7 +142,7 @@ class Transform(Step):
             raise Skip(FILTERED, cause)
         if not isinstance(result, Mapping | str | type(record)):
             raise BadData(f"{cause} returned a {type(result).__name__}. Return a record, or None to drop it")
-        return scrub(result)[0]
+        return replace_surrogates(result)[0]
 
 
 def _users_traceback(error: BaseException) -> str:

@@ -18,7 +18,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from wdsbuild.documents import FILTERED, Skip
 from wdsbuild.errors import BadData, UsageError, first_line, masked, redact
 from wdsbuild.inputs.batch import Batch, Step
-from wdsbuild.inputs.picking import as_fields, child, is_null
+from wdsbuild.inputs.mappers import as_fields, child, is_null
 
 # The dates and times that texts spell, for --where.
 
@@ -105,15 +105,15 @@ _TRUTH = {"true": True, "false": False}
 def operand(value: object) -> object:
     """A field's value for an expression."""
     if isinstance(value, str):
-        return Spelled(value)
+        return CoercingStr(value)
     if isinstance(value, np.floating):
         value = float(str(value))  # The decimal that it was rounded from, however narrow it is.
     if is_null(value) or (isinstance(value, date | np.datetime64 | Decimal) and value != value):
         return Absent()
     if isinstance(value, date):
-        return Spelled(value.isoformat())
+        return CoercingStr(value.isoformat())
     if isinstance(value, np.datetime64):
-        return Spelled(value)
+        return CoercingStr(value)
     if isinstance(value, Decimal):
         return int(value) if value.is_finite() and value == int(value) else float(value)
     return value.item() if isinstance(value, np.generic) else value
@@ -158,11 +158,11 @@ def _meaning(text: str) -> float | Absent | None:
     return None
 
 
-def _by_meaning(operate: _Operator) -> Callable[["Spelled", object], Any]:
+def _by_meaning(operate: _Operator) -> Callable[["CoercingStr", object], Any]:
     """An operator that goes by what a text spells, where the other side is a number or a date, or spells one."""
 
-    def method(self: "Spelled", other: object) -> Any:
-        theirs = _meaning(other) if isinstance(other, Spelled) else other
+    def method(self: "CoercingStr", other: object) -> Any:
+        theirs = _meaning(other) if isinstance(other, CoercingStr) else other
         ours = _meaning(self) if isinstance(theirs, int | float | Absent | None) else None
         if ours is not None and (theirs is not None or other is None):
             return operate(ours, theirs)
@@ -183,10 +183,10 @@ def _flipped(operate: _Operator) -> _Operator:
     return lambda left, right: operate(right, left)
 
 
-class Spelled(str):
+class CoercingStr(str):
     """A field's text. Beside a number it is the number that it spells, since CSV has no other kind.
 
-    >>> Spelled("10") > 9, Spelled("010") == 10, Spelled("010") == "10", bool(Spelled("False"))
+    >>> CoercingStr("10") > 9, CoercingStr("010") == 10, CoercingStr("010") == "10", bool(CoercingStr("False"))
     (True, True, False, False)
     """
 

@@ -9,11 +9,11 @@ import msgspec
 from wdsbuild import storage
 from wdsbuild.containers.base import Container
 from wdsbuild.containers.table import container_for
+from wdsbuild.dataset.guards import check_names
 from wdsbuild.dataset.manifest import CLAIM, as_dict, recorded_reading
-from wdsbuild.dataset.names import check_names
 from wdsbuild.errors import NotFoundError, listing, masked
 from wdsbuild.fingerprints import UNREPEATABLE, digest
-from wdsbuild.options.fields import Reading, Recipe, flag_of
+from wdsbuild.options.table import Reading, Recipe, flag_of
 from wdsbuild.version import __version__
 
 DATASET = "dataset"

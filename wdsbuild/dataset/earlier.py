@@ -11,7 +11,7 @@ from wdsbuild.dataset.provenance import index as provenance
 from wdsbuild.dataset.provenance.contents import VolumeTexts, are_comparable, texts_in
 from wdsbuild.errors import NotFoundError, UsageError, redact
 from wdsbuild.fingerprints import digest
-from wdsbuild.options.fields import TRAIN
+from wdsbuild.options.table import TRAIN
 
 
 @dataclass(frozen=True)

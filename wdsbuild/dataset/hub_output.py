@@ -9,18 +9,18 @@ from contextlib import contextmanager, suppress
 
 from wdsbuild import storage
 from wdsbuild.dataset.claim import STORE, Claim, holds, read_claim
-from wdsbuild.dataset.lock import locked
+from wdsbuild.dataset.guards import locked
 from wdsbuild.dataset.manifest import CARD, CLAIM, MANIFEST, pretty
-from wdsbuild.dataset.output import WORK_FOLDER, Destination, Messages, OutputFolder, Request, work_url
+from wdsbuild.dataset.output import WORK_FOLDER, Destination, OutputFolder, Reporter, Request, work_url
 from wdsbuild.errors import Error, StorageError, listing
 from wdsbuild.inputs.find.ours import SECTION_FOLDER, SECTION_NAME
-from wdsbuild.options.fields import Runtime
+from wdsbuild.options.table import Runtime
 from wdsbuild.storage.hub import HubStorage
 from wdsbuild.storage.local import PARTIAL_PREFIX
 
 
 @contextmanager
-def open_hub_output(url: str, request: Request, runtime: Runtime, progress: Messages) -> Iterator["HubOutput"]:
+def open_hub_output(url: str, request: Request, runtime: Runtime, progress: Reporter) -> Iterator["HubOutput"]:
     hub = HubStorage(url)
     hub.forget_listings()
     hub.require_repository(url)
@@ -34,7 +34,7 @@ def open_hub_output(url: str, request: Request, runtime: Runtime, progress: Mess
 
 
 class HubOutput(OutputFolder):
-    def __init__(self, url: str, request: Request, runtime: Runtime, progress: Messages) -> None:
+    def __init__(self, url: str, request: Request, runtime: Runtime, progress: Reporter) -> None:
         super().__init__(url, request, runtime, progress)
         self._work = work_url(url, runtime.work_dir)
         self.written_in = storage.join(self._work, "upload")

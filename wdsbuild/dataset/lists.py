@@ -13,10 +13,10 @@ import msgspec
 from wdsbuild import storage
 from wdsbuild.containers.base import Container
 from wdsbuild.dataset import manifest as manifests
-from wdsbuild.dataset.lock import locked
+from wdsbuild.dataset.guards import locked
 from wdsbuild.dataset.manifest import RUN, Manifest, pretty
 from wdsbuild.errors import UsageError, listing, redact, warn
-from wdsbuild.options.fields import TRAIN
+from wdsbuild.options.table import TRAIN
 
 REMEDY = "`wdsbuild index` writes it again"
 _PREFIX_KEY = "url_prefix"

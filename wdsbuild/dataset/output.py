@@ -15,13 +15,12 @@ from wdsbuild import storage
 from wdsbuild.dataset import card
 from wdsbuild.dataset import manifest as manifests
 from wdsbuild.dataset.claim import DATASET, NO_CACHE_KEY, STORE, Claim, changes, holds, read_claim
-from wdsbuild.dataset.lock import locked
+from wdsbuild.dataset.guards import locked, refuse_links_out
 from wdsbuild.dataset.manifest import CLAIM, MANIFEST, RUN, pretty
-from wdsbuild.dataset.names import refuse_links_out
 from wdsbuild.dataset.staging import STAGING_FOLDER, Staging
 from wdsbuild.errors import Error, InputError, StorageError, UsageError, listing, warn
 from wdsbuild.fingerprints import digest
-from wdsbuild.options.fields import Runtime
+from wdsbuild.options.table import Runtime
 from wdsbuild.storage.local import PARTIAL_PREFIX
 
 WORK_FOLDER = ".wdsbuild-work"
@@ -36,7 +35,7 @@ def work_url(out: str, work_dir: str | None) -> str:
     return storage.join(storage.absolute(work_dir), f"{WORK_FOLDER}-{digest(out)}")
 
 
-class Messages(Protocol):
+class Reporter(Protocol):
     def say(self, message: str) -> None: ...
 
 
@@ -66,7 +65,7 @@ class Destination:
 
 
 @contextmanager
-def open_output(url: str, request: Request, runtime: Runtime, progress: Messages) -> Iterator["OutputFolder"]:
+def open_output(url: str, request: Request, runtime: Runtime, progress: Reporter) -> Iterator["OutputFolder"]:
     with ExitStack() as stack:
         if storage.is_hub(url):
             from wdsbuild.dataset.hub_output import open_hub_output  # The hub's client takes time to import.
@@ -92,7 +91,7 @@ class OutputFolder:
     holds_this_build: bool
     """Whether that is the one asked for, and is not to be replaced."""
 
-    def __init__(self, url: str, request: Request, runtime: Runtime, progress: Messages) -> None:
+    def __init__(self, url: str, request: Request, runtime: Runtime, progress: Reporter) -> None:
         self.url = url
         self.written_in = url
         self.runtime = runtime

@@ -4,13 +4,16 @@ import re
 from collections.abc import Mapping
 from functools import partial
 
+import msgspec
+
 from wdsbuild import storage
 from wdsbuild.dataset import card, lists
 from wdsbuild.dataset import manifest as manifests
 from wdsbuild.dataset.manifest import CARD, MANIFEST, RUN, TOKENIZER_FOLDER, Manifest, pretty
 from wdsbuild.dataset.output import OutputFolder
 from wdsbuild.dataset.provenance import index as provenance
-from wdsbuild.errors import DamagedError, StorageError, listing, redact, warn
+from wdsbuild.errors import DamagedError, ForbiddenOrAbsentError, StorageError, listing, redact, warn
+from wdsbuild.inputs.places import InputLocations
 
 _CONTENT_HASH = re.compile(rb'(config_name: "[^"]+"\r?\n  description: "Content )([0-9a-f]{16})')
 
@@ -84,3 +87,19 @@ def _missing(folder: str, manifest: Manifest) -> list[str]:
     if copies:
         copies -= set(storage.children(storage.join(folder, TOKENIZER_FOLDER)))
     return missing + [f"{TOKENIZER_FOLDER}/{name}" for name in sorted(copies)]
+
+
+# The part of run.json that says where the inputs lay. A store has such a file too.
+
+
+class RunInputs(msgspec.Struct):
+    inputs: list[list[InputLocations]] = []
+    """For each source. Empty for one with a store that does not say where its own inputs lay."""
+
+
+def load_inputs(folder: str) -> list[list[InputLocations]]:
+    """Empty for a dataset or a store that was copied without the file, or that release 1.0 wrote."""
+    try:
+        return msgspec.json.decode(storage.read_if_there(storage.join(folder, RUN)) or b"", type=RunInputs).inputs
+    except (msgspec.DecodeError, UnicodeDecodeError, ForbiddenOrAbsentError):
+        return []

@@ -12,8 +12,8 @@ import msgspec
 
 from wdsbuild import storage
 from wdsbuild.dataset import card
+from wdsbuild.dataset.guards import check_names, refuse_links_out
 from wdsbuild.dataset.manifest import CARD, CLAIM, MANIFEST, TOKENIZER_FOLDER
-from wdsbuild.dataset.names import check_names, refuse_links_out
 from wdsbuild.errors import DamagedError, StorageError
 from wdsbuild.storage.local import PARTIAL_PREFIX
 

@@ -1,6 +1,6 @@
 """Records to documents, and documents to columns of tokens. Nothing downstream asks which kind a document was.
 
-    record ─▶ the encoder's picker ─▶ content ─▶ Encoder.encode ─▶ Rows
+    record ─▶ the encoder's mapper ─▶ content ─▶ Encoder.encode ─▶ Rows
 
 base.py        what an encoder is, and the options that choose one
 table.py       the table of the encoders

@@ -1,7 +1,7 @@
 """Fields that label a record's answer as a good or a bad one, as in KTO data."""
 
 from wdsbuild.errors import BadData
-from wdsbuild.inputs.picking import fold
+from wdsbuild.inputs.mappers import fold
 
 LABELS = ("label", "labels", "kto_tag", "kto_label", "good", "is_good", "desirable", "is_desirable", "thumbs_up")
 _BAD = {"false", "0", "0.0", "-1", "-1.0", "no", "bad", "rejected", "undesirable"}

@@ -13,7 +13,7 @@ from wdsbuild.encoders.labels import LABELS, refuse_bad_label
 from wdsbuild.encoders.masks import EMPTY_ANSWER, Example, TextRange
 from wdsbuild.encoders.own_text import text_of_values
 from wdsbuild.errors import BadData, UsageError, listing
-from wdsbuild.inputs.picking import field, fold, is_null
+from wdsbuild.inputs.mappers import field, fold, is_null
 from wdsbuild.options.layouts import LAYOUT_FIELDS
 from wdsbuild.tokenizing.tokenizer import without_surrogates
 
@@ -26,7 +26,7 @@ _ParsedTemplate = list[tuple[str, str | None, str | None]]
 """Each stretch of a template's own text, with the name and format of the field that follows it, if one does."""
 
 
-class TemplatePicker:
+class TemplateMapper:
     """Fills a record's fields into a prompt and a completion. Only the completion is trained, unless `train_all`."""
 
     advice = "Name the file's own fields in --template and --completion."
@@ -56,7 +56,7 @@ class TemplatePicker:
             del names[_SYSTEM_PROMPT]
         if not names:
             raise UsageError("--template names no field of the records. Write one in braces, such as {question}.")
-        self.marks = tuple(names)
+        self.expected_fields = tuple(names)
         self._own_fields = [name for name in names if fold(name.rpartition(".")[2]) not in _NOT_OWN_TEXT]
         known = {fold(name) for name in (*names, *handled_fields)}
         self._labels = [label for label in LABELS if label not in known]
@@ -123,11 +123,11 @@ class TemplatePicker:
 
     def _refuse_tables(self, values: dict[str, object]) -> None:
         """Refuse values that are probably many records or turns, unless the template asks for them as JSON."""
-        unasked = {name: values[name] for name in self.marks if name not in self._json_fields}
+        unasked = {name: values[name] for name in self.expected_fields if name not in self._json_fields}
         nested = {name: value for name, value in unasked.items() if isinstance(value, list | tuple | Mapping)}
         if not nested:
             return
-        if len(nested) == len(self.marks) and _are_columns(list(nested.values())):
+        if len(nested) == len(self.expected_fields) and _are_columns(list(nested.values())):
             raise BadData(
                 f"the record looks like a whole table, with a column in {listing(nested)}. Save it as JSON Lines, as "
                 f'with to_json(orient="records", lines=True) in pandas. If it is one example, {_as_json(nested)}'

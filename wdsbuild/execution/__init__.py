@@ -1,7 +1,7 @@
 """Running tasks so that any of them can be run again. Nothing here knows of documents or shards.
 
     stage ─▶ Runner ─▶ Executor: this process, worker processes, or Ray
-               └─▶ Work: a file for each task, which ends in its receipt
+               └─▶ WorkDirectory: a file for each task, which ends in its receipt
 
 runner.py     Runner: what a stage is given to run its tasks with
 work.py       the work directory, and receipts

@@ -14,7 +14,7 @@ from wdsbuild import storage
 from wdsbuild.errors import Error, StorageError, UsageError, first_line, redact, require
 from wdsbuild.execution.executor import SHARED_VALUES, Executor, Result, Shared, Task, Value
 from wdsbuild.execution.machine import peak_memory, usable_workers
-from wdsbuild.options.fields import Runtime
+from wdsbuild.options.table import Runtime
 from wdsbuild.storage.local import PARTIAL_PREFIX
 from wdsbuild.version import __version__
 

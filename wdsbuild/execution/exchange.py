@@ -16,7 +16,7 @@ import numpy as np
 
 from wdsbuild import storage
 from wdsbuild.execution.runner import Runner
-from wdsbuild.execution.work import Work
+from wdsbuild.execution.work import WorkDirectory
 from wdsbuild.rows import Array, Rows
 from wdsbuild.storage.sealed import SealedWriter
 
@@ -46,7 +46,7 @@ class Group(NamedTuple):
 class Buckets:
     """Rows that can be read back by bucket. `dtypes` names their columns."""
 
-    work: Work
+    work: WorkDirectory
     groups: list[Group]
     dtypes: dict[str, str]
 
@@ -116,7 +116,7 @@ class Scatter:
 class Merge:
     """A task that copies a group's ranges of its runs into one run, and returns where its table is."""
 
-    work: Work
+    work: WorkDirectory
     group: Group
 
     def __call__(self, file: SealedWriter) -> int:
@@ -161,7 +161,7 @@ def fan_in(task_bytes: int) -> int:
     return max(LEAST_FAN_IN, task_bytes // _LARGE_READ)
 
 
-def _read_range(work: Work, start: int, stop: int, run: Run) -> tuple[Array, memoryview]:
+def _read_range(work: WorkDirectory, start: int, stop: int, run: Run) -> tuple[Array, memoryview]:
     offsets = work.array(run.file, run.table + 8 * (start - run.first_bucket), np.int64, stop - start + 1)
     return offsets - offsets[0], memoryview(work.read(run.file, int(offsets[0]), int(offsets[-1] - offsets[0])))
 

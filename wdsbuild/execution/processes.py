@@ -1,9 +1,4 @@
-"""Worker processes on this machine.
-
-multiprocessing's pools do not fit: started afresh they run the user's main module again, which needs a main guard,
-and they cannot report from the middle of a task. Here a worker is forked where that is safe, which shares the loaded
-tokenizer, and is otherwise a new interpreter that imports only wdsbuild.
-"""
+"""Worker processes on this machine, and the feeds that share out one stream among them."""
 
 import os
 import pickle
@@ -18,16 +13,85 @@ import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection, wait
-from typing import Any, NoReturn, cast
+from typing import Any, Generic, NoReturn, TypeVar, cast
 
 import cloudpickle
 
 from wdsbuild.errors import Error
 from wdsbuild.execution.executor import SHARED_VALUES, Executor, Result, Shared, Task, Value
-from wdsbuild.execution.feeds import Feed, serve_feed
 from wdsbuild.execution.machine import peak_memory
+
+# Feeds: a process makes items in order, and each goes to whichever worker on this machine asks next.
+#
+# That shares out one stream, such as a compressed file, without passing it through the driver.
+
+
+Item = TypeVar("Item")
+
+_BUFFER_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class Feed(Generic[Item]):
+    """Iterating takes items until there are none left. Any number of workers may do so at once."""
+
+    address: str
+    """The path of its socket."""
+
+    def __iter__(self) -> Iterator[Item]:
+        while True:
+            try:
+                with socket.socket(socket.AF_UNIX) as connection:
+                    connection.connect(self.address)
+                    with connection.makefile("rb") as stream:
+                        taken: list[Item] | Exception = pickle.load(stream)
+            except (OSError, EOFError, pickle.UnpicklingError):
+                raise Error("The process that reads a large file has ended. Run the command again to resume.") from None
+            if isinstance(taken, Exception):
+                raise taken
+            if not taken:
+                return
+            yield taken.pop()
+
+
+def serve_feed(feed: Feed[Item], make: Callable[[], Iterable[Item]]) -> Iterator[None]:
+    """A task that yields once workers can connect, and then runs until its process is ended."""
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(feed.address)
+        listener.listen(socket.SOMAXCONN)
+        yield None
+        ending: list[Item] | Exception = []
+        try:
+            for item in make():
+                _send(listener, [item])
+                del item  # Let go of before the next is made: it may hold a huge record.
+        except Error as error:
+            ending = error
+        except MemoryError:
+            ending = Error("The process that reads a large file ran out of memory. Lower --workers or --memory.")
+        except Exception:
+            ending = RuntimeError(f"The process that reads a large file failed:\n{traceback.format_exc()}")
+        while True:
+            _send(listener, ending)
+
+
+def _send(listener: socket.socket, value: object) -> None:
+    connection, _ = listener.accept()
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
+    # If the worker has died, the driver reports that.
+    with connection, suppress(ConnectionError), connection.makefile("wb") as stream:
+        pickle.dump(value, stream, pickle.HIGHEST_PROTOCOL)
+
+
+# Worker processes on this machine.
+#
+# multiprocessing's pools do not fit: started afresh they run the user's main module again, which needs a main guard,
+# and they cannot report from the middle of a task. Here a worker is forked where that is safe, which shares the loaded
+# tokenizer, and is otherwise a new interpreter that imports only wdsbuild.
+
 
 _LONGEST_SOCKET_FOLDER = 80
 """The whole path of a socket may have about 100 bytes."""
@@ -143,7 +207,7 @@ class _Worker:
         new_values = {key: SHARED_VALUES[key] for key in shared_keys if key not in self._known_keys}
         self._known_keys.update(new_values)
         try:
-            # Pickling straight into the socket spares a copy of each parcel of text.
+            # Pickling straight into the socket spares a copy of each unit of text.
             with self._socket.makefile("wb") as stream:
                 cloudpickle.dump((new_values, task), stream)
         except ConnectionError:

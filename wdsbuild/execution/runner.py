@@ -11,8 +11,8 @@ from wdsbuild.execution.executor import Executor, InProcess, Result
 from wdsbuild.execution.machine import usable_workers
 from wdsbuild.execution.processes import Processes
 from wdsbuild.execution.progress import Progress
-from wdsbuild.execution.work import Done, Work
-from wdsbuild.options.fields import Runtime
+from wdsbuild.execution.work import WorkDirectory, WorkFile
+from wdsbuild.options.table import Runtime
 from wdsbuild.storage.sealed import SealedWriter
 
 Receipt = TypeVar("Receipt")
@@ -39,7 +39,7 @@ def task_bytes_for(memory: int) -> int:
 class Runner:
     executor: Executor
     progress: Progress
-    work: Work
+    work: WorkDirectory
     memory: int
     """Bytes for each process."""
 
@@ -49,7 +49,7 @@ class Runner:
 
     def within(self, folder: str) -> "Runner":
         """The same runner, with its work files in a folder of the work directory."""
-        return replace(self, work=Work(storage.join(self.work.url, folder)))
+        return replace(self, work=WorkDirectory(storage.join(self.work.url, folder)))
 
     def map(
         self,
@@ -69,7 +69,7 @@ class Runner:
 
     def fill_files(
         self, stage: str, name: str, kind: type[Receipt], fills: Sequence[Callable[[SealedWriter], Receipt]]
-    ) -> list[Done[Receipt]]:
+    ) -> list[WorkFile[Receipt]]:
         """Have each of `fills` write the work file `name`-0, `name`-1 and so on, unless that is there already."""
         calls = (partial(self.work.once, f"{name}-{number}", kind, fill) for number, fill in enumerate(fills))
         return self.map(stage, calls, len(fills))

@@ -18,7 +18,7 @@ REMEDY = "Make sure that no other build uses this folder, then run the same comm
 
 
 @dataclass(frozen=True)
-class Done(Generic[Receipt]):
+class WorkFile(Generic[Receipt]):
     """A work file, and the receipt in it."""
 
     name: str
@@ -29,20 +29,20 @@ class Done(Generic[Receipt]):
 
 
 @dataclass(frozen=True)
-class Work:
+class WorkDirectory:
     """The work directory. A file's name holds a fingerprint of all that its content depends on."""
 
     url: str
 
-    def once(self, name: str, kind: type[Receipt], fill: Callable[[SealedWriter], Receipt]) -> Done[Receipt]:
+    def once(self, name: str, kind: type[Receipt], fill: Callable[[SealedWriter], Receipt]) -> WorkFile[Receipt]:
         """The file called `name`. Only if it is not there, `fill` writes its data and returns its receipt."""
         return self.find(name, kind) or self.commit(name, fill)
 
-    def commit(self, name: str, fill: Callable[[SealedWriter], Receipt]) -> Done[Receipt]:
+    def commit(self, name: str, fill: Callable[[SealedWriter], Receipt]) -> WorkFile[Receipt]:
         receipt, seal = write_sealed(storage.join(self.url, name), fill)
-        return Done(name, receipt, seal, reused=False)
+        return WorkFile(name, receipt, seal, reused=False)
 
-    def find(self, name: str, kind: type[Receipt]) -> Done[Receipt] | None:
+    def find(self, name: str, kind: type[Receipt]) -> WorkFile[Receipt] | None:
         """The file called `name`, from an earlier run. None if it is missing or damaged."""
         url = storage.join(self.url, name)
         entry = storage.stat(url)
@@ -55,7 +55,7 @@ class Work:
                 file.check()
         except BadData:
             return None
-        return Done(name, file.summary, file.seal, reused=True)
+        return WorkFile(name, file.summary, file.seal, reused=True)
 
     def read(self, name: str, offset: int, size: int) -> bytes:
         """Data of a file that this run has committed or found."""

@@ -6,7 +6,7 @@
 find/       what the user named, as an ordered list of files
 files.py    InputFile, and its two plain kinds: a file in a storage, and a Python iterable
 parts.py    a huge file in parts, which workers read side by side
-kinds.py    the table of formats; tells what a file is, by its name and its first bytes
+filetypes.py    the table of formats; tells what a file is, by its name and its first bytes
 splits.py   the splits that names show, such as train.jsonl and test.jsonl
 corpus.py   sorts a corpus's files by split, and refuses files that are no part of it
 repeats.py  refuses files that may hold the same documents twice
@@ -15,7 +15,7 @@ unwrap/     undoes compressions, archives and text encodings
 formats/    cuts each format between records, and decodes the records
 cut.py      takes a file through unwrap/ and formats/, and gathers the fragments into chunks
 chunks.py   Chunk, and the Fragments (runs of undecoded records of one file) that it holds
-picking.py  Picker, which takes from a record what is to be encoded
+mappers.py  Mapper, which takes from a record what is to be encoded
 read.py     Parser: the one loop from chunks to documents
 places.py   reads records again by their places
 limits.py   stops reading at --limit

@@ -15,7 +15,7 @@ import numpy as np
 from wdsbuild.documents import BAD_RECORD, MAX_PROBLEMS, Content, Rendered, Several, Skip, Skipped, Tally
 from wdsbuild.errors import BadData, UsageError
 from wdsbuild.inputs.formats.records import too_deep
-from wdsbuild.inputs.picking import Picker
+from wdsbuild.inputs.mappers import Mapper
 from wdsbuild.remarks import bounded
 from wdsbuild.rows import Array, offsets_of
 
@@ -100,7 +100,7 @@ class Batch:
     """What was met besides records: a bad file, a file that is no data, a reason to warn, or a field."""
 
     # Only while the steps on records run.
-    picker: Picker | None = None
+    mapper: Mapper | None = None
     stops_at_fault: bool = False
     """Whether a bad record ends the batch. Otherwise it is dropped."""
     faults: dict[int, BadData] = field(default_factory=dict)
@@ -153,9 +153,9 @@ class Batch:
 
     def with_contents(self) -> "Batch":
         """The batch with the content of each record. Those that have none, such as an empty text, are dropped."""
-        if self.contents or self.picker is None:
+        if self.contents or self.mapper is None:
             return self
-        batch, contents = self.apply(self.picker)
+        batch, contents = self.apply(self.mapper)
         return replace(batch, contents=contents)
 
     def flattened(self) -> "Batch":

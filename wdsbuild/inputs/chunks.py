@@ -28,7 +28,7 @@ class Fragment(ABC):
 
     @abstractmethod
     def records(self, text_key: str | None) -> Iterator[tuple[int, object]]:
-        """Each record, with a position for `place`. It may be wrapped in Unclean. A bad one is a BadData.
+        """Each record, with a position for `place`. It may be wrapped in MayHaveSurrogates. A bad one is a BadData.
 
         Given `text_key`, a record may be reduced to the string at that path.
         """
@@ -86,7 +86,7 @@ class Chunk:
 
 
 @dataclass(slots=True)
-class Meter:
+class ByteCounter:
     """How many of a file's stored bytes have been consumed."""
 
     position: int = 0

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from wdsbuild import storage
 from wdsbuild.errors import InputError, StorageError, UsageError, listing
-from wdsbuild.inputs import kinds
+from wdsbuild.inputs import filetypes
 from wdsbuild.inputs.files import InputFile, StoredFile, by_origin
 from wdsbuild.inputs.find.given import find_files
 from wdsbuild.inputs.find.ours import refuse_stores
@@ -17,7 +17,7 @@ from wdsbuild.inputs.formats.plaintext import cuts
 from wdsbuild.inputs.formats.separators import FEW_FILES
 from wdsbuild.inputs.repeats import refuse_packed_copies, refuse_several_configs
 from wdsbuild.inputs.splits import BULK_RATIO, SplitCensus, in_order, inputs_for, naming_only, shortened, split_call
-from wdsbuild.options.fields import TRAIN
+from wdsbuild.options.table import TRAIN
 
 _HUB_SHARD = re.compile(r"(.*/data)/(\w+)-\d{5}-of-\d{5}[^/]*", re.ASCII)
 _REJECTS = re.compile(
@@ -69,7 +69,7 @@ def refuse_wrong_files(files: Sequence[InputFile], passed_over: Sequence[str], s
 
 def _refuse_source_tree(files: Sequence[StoredFile], passed_over: Sequence[str], separator: str | None) -> None:
     """Refuse a folder whose bulk is passed over for its suffixes, so that only what lies beside that would be read."""
-    sources = [name for name in passed_over if kinds.is_source(name)]
+    sources = [name for name in passed_over if filetypes.is_source_code(name)]
     if not sources or not any(file.found_in for file in files) or cuts(separator):
         return
     if all(map(_is_text, files)):
@@ -132,7 +132,7 @@ def _refuse_among_records(texts: Sequence[InputFile], files: Sequence[InputFile]
 
 
 def _is_text(file: InputFile) -> bool:
-    return kinds.named(storage.basename(file.url or "")).kind == kinds.TEXT
+    return filetypes.named(storage.basename(file.url or "")).kind == filetypes.TEXT
 
 
 def _is_all_of(folder: str, files: Sequence[InputFile]) -> bool:
@@ -140,7 +140,9 @@ def _is_all_of(folder: str, files: Sequence[InputFile]) -> bool:
     if storage.is_http(folder):
         return False
     with suppress(StorageError):  # A bucket may deny listing.
-        present = {name for name in storage.children(folder) if kinds.named(name).kind and not kinds.is_clutter(name)}
+        present = {
+            name for name in storage.children(folder) if filetypes.named(name).kind and not filetypes.is_clutter(name)
+        }
         return present <= {storage.basename(file.url or "") for file in files}
     return False
 

@@ -8,13 +8,13 @@ from itertools import chain, islice
 
 from wdsbuild import storage
 from wdsbuild.errors import BadData, InputError
-from wdsbuild.inputs import kinds
+from wdsbuild.inputs import filetypes
 from wdsbuild.inputs.chunks import (
     CHUNK_BYTES,
+    ByteCounter,
     Chunk,
     ChunkItem,
     Fragment,
-    Meter,
     PassedOver,
     Problem,
     sentence,
@@ -22,10 +22,10 @@ from wdsbuild.inputs.chunks import (
 from wdsbuild.inputs.files import InputFile, StoredFile
 from wdsbuild.inputs.find.layouts import IN_SIDE_FOLDER, MAP_RESULT, LayoutCheck
 from wdsbuild.inputs.formats.base import Format, OpenFile
-from wdsbuild.inputs.formats.marks import with_marks
+from wdsbuild.inputs.formats.expected_fields import require_expected_field
 from wdsbuild.inputs.formats.plaintext import WholeText
 from wdsbuild.inputs.formats.separators import SeparatorCheck
-from wdsbuild.inputs.picking import TOKENIZED, NoText, Picker, without_fields
+from wdsbuild.inputs.mappers import TOKENIZED, Mapper, NoText, without_fields
 from wdsbuild.inputs.unwrap import archives
 from wdsbuild.inputs.unwrap.members import MemberCheck, without_side_members
 from wdsbuild.inputs.unwrap.streams import (
@@ -37,46 +37,48 @@ from wdsbuild.inputs.unwrap.streams import (
     decompressed,
     has_byte_order_mark,
 )
-from wdsbuild.options.fields import Reading
+from wdsbuild.options.table import Reading
 
 _GZIP_HEADER_BYTES = 10
 _ARRAY_OF_IDS = re.compile(r"(^|/)sample_?\d{6,}\.(\w+\.)?(npy|pth)$|\.(input_ids|tokens)\.(npy|pth)$")
 
 
-def cut_into_chunks(file: InputFile, picker: Picker, reading: Reading, peeking: bool) -> Generator[Chunk, None, None]:
+def cut_into_chunks(file: InputFile, mapper: Mapper, reading: Reading, peeking: bool) -> Generator[Chunk, None, None]:
     """Cut a file into chunks of whole records, in the same places every time.
 
     A file that cannot be read raises InputError once the records before the fault have been given.
     With on_error="skip", a chunk carries the problem instead.
     """
-    meter = Meter()
+    counter = ByteCounter()
     items: list[ChunkItem] = []
     size = 0
     reported = 0  # The stored bytes that earlier chunks have accounted for.
-    for item in _items(file, picker, reading, meter, peeking):
+    for item in _items(file, mapper, reading, counter, peeking):
         fatal = isinstance(item, Problem) and reading.on_error != "skip"
         if not fatal:
             items.append(item)
             size += item.size
         if size >= CHUNK_BYTES or (fatal and items):
-            yield Chunk(items, size, max(meter.position - reported, 0), file.partitions)
+            yield Chunk(items, size, max(counter.position - reported, 0), file.partitions)
             items = []
             size = 0
-            reported = max(meter.position, reported)
+            reported = max(counter.position, reported)
         if fatal and isinstance(item, Problem):
             raise InputError(f"{item.message} To go on past bad files, pass --on-error skip.")
     if items:
-        yield Chunk(items, size, max((file.size or meter.position) - reported, 0), file.partitions)
+        yield Chunk(items, size, max((file.size or counter.position) - reported, 0), file.partitions)
 
 
-def _items(file: InputFile, picker: Picker, reading: Reading, meter: Meter, peeking: bool) -> Iterator[ChunkItem]:
+def _items(
+    file: InputFile, mapper: Mapper, reading: Reading, counter: ByteCounter, peeking: bool
+) -> Iterator[ChunkItem]:
     """All that a file holds. A Problem takes the place of the fault that ends it, if one does."""
     try:
         if isinstance(file, StoredFile):
-            yield from _Walk(file, picker, reading, meter).items(peeking)
+            yield from _Walk(file, mapper, reading, counter).items(peeking)
         else:
-            contents = file.contents(picker, meter, peeking)
-            yield from with_marks(contents, picker) if file.part is None else contents
+            contents = file.contents(mapper, counter, peeking)
+            yield from require_expected_field(contents, mapper) if file.part is None else contents
     except BadData as fault:
         yield Problem(sentence(file.name, fault))
 
@@ -86,7 +88,7 @@ class _Place:
     """A file, or a member of an archive."""
 
     name: str
-    named: kinds.Named
+    named: filetypes.NameInfo
     depth: int = 0
     """How many compressions and archives are round it."""
     is_member: bool = False
@@ -97,18 +99,18 @@ class _Place:
 class _Walk:
     """One pass over a stored file."""
 
-    def __init__(self, file: StoredFile, picker: Picker, reading: Reading, meter: Meter) -> None:
+    def __init__(self, file: StoredFile, mapper: Mapper, reading: Reading, counter: ByteCounter) -> None:
         self._input = file
-        self._picker = picker
+        self._mapper = mapper
         self._reading = reading
-        self._meter = meter
+        self._counter = counter
         self._reported: BadData | None = None
         self._separator_check = SeparatorCheck(file)
 
     def items(self, peeking: bool) -> Iterator[ChunkItem]:
         file = self._input
-        place = _Place(file.name, kinds.named(storage.basename(file.url or "")))
-        return self._guarded(file.name, self._file(place, ByteReader(file.portions(self._meter, peeking))))
+        place = _Place(file.name, filetypes.named(storage.basename(file.url or "")))
+        return self._guarded(file.name, self._file(place, ByteReader(file.portions(self._counter, peeking))))
 
     def _guarded(self, name: str, items: Iterator[ChunkItem]) -> Iterator[ChunkItem]:
         """`items`, with a Problem in place of the fault that ends them, if one does."""
@@ -124,24 +126,31 @@ class _Walk:
         """Undo any compressions, then read what is inside as an archive, or by its format."""
         stream, depth = decompressed(stream, place.depth)
         head = stream.peek(HEAD_BYTES)
-        found = kinds.format_of(head)
+        found = filetypes.by_magic(head)
         kind = place.named.kind
         if stream.fault and not head:
             raise stream.fault
         claims_data = kind or not place.is_member or (place.named.compressed and place.expected)
-        if self._reading.separator and not kind and kinds.is_source(place.name) and not kinds.looks_binary(head):
+        if (
+            self._reading.separator
+            and not kind
+            and filetypes.is_source_code(place.name)
+            and not filetypes.looks_binary(head)
+        ):
             claims_data = False
-        if not found and (why := kinds.impostor(head, kind, place.name) if claims_data else kinds.false_text(head)):
+        if not found and (
+            why := filetypes.why_not_data(head, kind, place.name) if claims_data else filetypes.why_not_a_document(head)
+        ):
             raise BadData(why)
         is_not_inflated = place.named.compressed and depth == place.depth
-        if is_not_inflated and len(head) < _GZIP_HEADER_BYTES and not kinds.looks_like_json(head):
+        if is_not_inflated and len(head) < _GZIP_HEADER_BYTES and not filetypes.looks_like_json(head):
             raise cut_short()
 
-        kind = found or kind or (kinds.DAT if kinds.looks_like_dat(head) else None)
+        kind = found or kind or (filetypes.DAT if filetypes.looks_like_dat(head) else None)
         if kind is None or (isinstance(kind, Format) and kind.is_text):
             stream = as_utf8(stream, self._reading.encoding)
             kind = kind or self._guess_format(place, stream, head)
-        elif kind == kinds.ZIP and place.is_member and not (place.named.kind or place.named.bare):
+        elif kind == filetypes.ZIP and place.is_member and not (place.named.kind or place.named.bare):
             kind = None  # Many formats are zips within: .docx, .npz, .jar.
 
         file = OpenFile(
@@ -150,15 +159,15 @@ class _Walk:
             is_member=place.is_member,
             is_wrapped=depth > 0,
             stored=self._input,
-            meter=self._meter,
-            picker=self._picker,
+            counter=self._counter,
+            mapper=self._mapper,
             reading=self._reading,
             separator_check=self._separator_check,
         )
         if kind is None:
-            yield PassedOver(kinds.explained(place.name))
+            yield PassedOver(filetypes.explained(place.name))
         elif isinstance(kind, Format):
-            yield from with_marks(kind.cut(file), self._picker)
+            yield from require_expected_field(kind.cut(file), self._mapper)
         else:
             yield from self._archive(place, depth, file, kind)
             if not place.is_member:
@@ -168,34 +177,34 @@ class _Walk:
         """The format of a file that neither its name nor its magic bytes tell. None for a member that is no data."""
         head = text.peek(HEAD_BYTES)
         expected = place.expected
-        if kinds.looks_like_json(head) and (place.named.bare or expected or not place.is_member):
-            return kinds.JSON
+        if filetypes.looks_like_json(head) and (place.named.bare or expected or not place.is_member):
+            return filetypes.JSON
         # Many binary formats start with the zeros that would mark text as UTF-16 or UTF-32.
         declared = self._reading.encoding or has_byte_order_mark(stored_head)
-        binary = kinds.looks_binary(head if declared else stored_head)
+        binary = filetypes.looks_binary(head if declared else stored_head)
         if place.is_member and place.named.compressed and expected:
-            return expected if isinstance(expected, Format) and expected.is_text else kinds.JSON
+            return expected if isinstance(expected, Format) and expected.is_text else filetypes.JSON
         if place.is_member:
-            return None if binary or expected not in (None, kinds.TEXT) else kinds.TEXT
+            return None if binary or expected not in (None, filetypes.TEXT) else filetypes.TEXT
         if self._reading.separator and not binary:
-            return kinds.TEXT
+            return filetypes.TEXT
         if not head.strip() or head.startswith(b'"'):
-            return kinds.JSON
+            return filetypes.JSON
         raise text.fault or BadData(
-            f"neither its name nor its content tells its format. End its name with {kinds.suffix_advice()}; "
+            f"neither its name nor its content tells its format. End its name with {filetypes.suffix_advice()}; "
             "for plain text of many documents, pass --separator"
         )
 
     def _archive(self, place: _Place, depth: int, file: OpenFile, kind: FileType) -> Iterator[ChunkItem]:
         layout = LayoutCheck(place.name)
-        if kind == kinds.TAR:
+        if kind == filetypes.TAR:
             can_read_again = not place.is_member and self._input.stamp is not None
             check = self._member_check(place, self._tar_paths if can_read_again else None)
             yield from self._members(place, depth, archives.tar_members(file.stream, layout.add), check)
             return
         paths: list[str] = []
-        with file.seekable() as (opened, meter):
-            members = archives.zip_members(opened, meter, paths.append)
+        with file.seekable() as (opened, counter):
+            members = archives.zip_members(opened, counter, paths.append)
             first = list(islice(members, 1))  # All the paths are known once it has begun.
             for path in paths:
                 layout.add(path)
@@ -214,7 +223,7 @@ class _Walk:
     def _tar_paths(self) -> Iterator[str]:
         """The paths in the input, which is a tar, by a pass of their own. Damage is left for the main pass to tell."""
         with suppress(BadData):
-            stream, _ = decompressed(ByteReader(self._input.portions(Meter(), peeking=False)), 0)
+            stream, _ = decompressed(ByteReader(self._input.portions(ByteCounter(), peeking=False)), 0)
             yield from (path for path, content in archives.tar_members(stream, lambda path: None) if content)
 
     def _members(
@@ -224,8 +233,10 @@ class _Walk:
         wanted = ((path, content if _is_wanted(path, expected) else None) for path, content in members)
         has_ids = False
         has_documents = False
-        for path, content in without_side_members(archive.name, wanted, without_fields(self._picker)):
-            place = _Place(f"{archive.name}/{path}", kinds.named(path), depth + 1, is_member=True, expected=expected)
+        for path, content in without_side_members(archive.name, wanted, without_fields(self._mapper)):
+            place = _Place(
+                f"{archive.name}/{path}", filetypes.named(path), depth + 1, is_member=True, expected=expected
+            )
             has_ids = has_ids or bool(_ARRAY_OF_IDS.search(path))
             if content is None:
                 yield PassedOver(place.name)
@@ -261,5 +272,5 @@ def _checked(path: str, name: str, items: Iterator[ChunkItem], check: MemberChec
 
 def _is_wanted(path: str, expected: FileType | None) -> bool:
     """Whether a member may be data, going by its name and by what its archive's name says that it holds."""
-    stray = expected not in (None, kinds.TEXT) and kinds.named(path).kind == kinds.TEXT
-    return not (stray or kinds.is_clutter(path) or MAP_RESULT.fullmatch(path.rpartition("/")[2]))
+    stray = expected not in (None, filetypes.TEXT) and filetypes.named(path).kind == filetypes.TEXT
+    return not (stray or filetypes.is_clutter(path) or MAP_RESULT.fullmatch(path.rpartition("/")[2]))

@@ -12,9 +12,9 @@ import xxhash
 
 from wdsbuild import storage
 from wdsbuild.errors import BadData, InputError, first_line
-from wdsbuild.inputs.chunks import CHUNK_BYTES, MAX_RECORD_BYTES, RECORD_OVERHEAD, Fragment, Meter, too_large
-from wdsbuild.inputs.formats.records import Unclean
-from wdsbuild.inputs.picking import Picker, wanted
+from wdsbuild.inputs.chunks import CHUNK_BYTES, MAX_RECORD_BYTES, RECORD_OVERHEAD, ByteCounter, Fragment, too_large
+from wdsbuild.inputs.formats.records import MayHaveSurrogates
+from wdsbuild.inputs.mappers import Mapper, wanted
 from wdsbuild.storage.base import Entry
 
 Item = TypeVar("Item")
@@ -46,7 +46,7 @@ class InputFile:
     partitions: dict[str, object] = field(default_factory=dict, kw_only=True)
     """The fields that its folders, such as lang=en, give to each of its records."""
 
-    def contents(self, picker: Picker, meter: Meter, peeking: bool) -> Iterator[Fragment]:
+    def contents(self, mapper: Mapper, counter: ByteCounter, peeking: bool) -> Iterator[Fragment]:
         """The records of a dataset or an iterable. A StoredFile gives bytes instead."""
         raise TypeError(f"{self.name} is a file, which is read as bytes")
 
@@ -113,14 +113,14 @@ class StoredFile(InputFile):
         assert self.url
         return Entry(self.url, self.size, self.stamp)
 
-    def portions(self, meter: Meter, peeking: bool) -> Iterator[bytes]:
+    def portions(self, counter: ByteCounter, peeking: bool) -> Iterator[bytes]:
         """The file's bytes from its start. With `peeking`, a pipe keeps them for the next read."""
         if self.fault:
             raise BadData(self.fault)
         if self.stamp is None and not self._pipe:
             self._pipe = Replay(self.name, storage.stream(self.entry))
         for portion in self._pipe.items(peeking) if self._pipe else storage.stream(self.entry):
-            meter.position += len(portion)
+            counter.position += len(portion)
             yield portion
 
     def open_seekable(self) -> IO[bytes]:
@@ -145,7 +145,7 @@ class Items(Fragment):
 def _item_record(item: str | bytes | BadData) -> object:
     if isinstance(item, BadData):
         return item
-    return Unclean(item if isinstance(item, str) else pickle.loads(item))
+    return MayHaveSurrogates(item if isinstance(item, str) else pickle.loads(item))
 
 
 class InMemory(InputFile):
@@ -159,15 +159,15 @@ class InMemory(InputFile):
             self.stamp, self.size = _identify(items)
             self._length = len(items)
 
-    def contents(self, picker: Picker, meter: Meter, peeking: bool) -> Iterator[Fragment]:
+    def contents(self, mapper: Mapper, counter: ByteCounter, peeking: bool) -> Iterator[Fragment]:
         items: list[str | bytes | BadData] = []
         size = 0
         first = 1
         for number, item in enumerate(self.replay.items(peeking), 1):
-            items.append(frozen := _freeze(item, picker))
+            items.append(frozen := _freeze(item, mapper))
             weight = RECORD_OVERHEAD + (0 if isinstance(frozen, BadData) else len(frozen))
             size += weight
-            meter.position = self.size * number // self._length if self.size else meter.position + weight
+            counter.position = self.size * number // self._length if self.size else counter.position + weight
             if size >= CHUNK_BYTES:
                 yield Items(self.name, size, items, first)
                 items = []
@@ -177,12 +177,12 @@ class InMemory(InputFile):
             yield Items(self.name, size, items, first)
 
 
-def _freeze(item: object, picker: Picker) -> str | bytes | BadData:
+def _freeze(item: object, mapper: Mapper) -> str | bytes | BadData:
     """A copy of a record, since a generator may reuse the object. Fields that are not used are set to None."""
     if isinstance(item, str):
         return str.__str__(item) if len(item) <= MAX_RECORD_BYTES else too_large()
     if isinstance(item, Mapping):
-        used = wanted(item, picker)
+        used = wanted(item, mapper)
         item = {key: _plain(item[key]) if key in used else None for key in item}
     try:
         return pickle.dumps(item, _PICKLE_PROTOCOL)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from urllib.parse import unquote, urlsplit
 
 from wdsbuild import storage
-from wdsbuild.inputs.picking import as_fields, fold
+from wdsbuild.inputs.mappers import as_fields, fold
 
 Partitions = dict[str, object]
 

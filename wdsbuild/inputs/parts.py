@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from wdsbuild import storage
 from wdsbuild.errors import BadData, InputError
-from wdsbuild.inputs import kinds
+from wdsbuild.inputs import filetypes
 from wdsbuild.inputs.chunks import Fragment
 from wdsbuild.inputs.files import InputFile, StoredFile
 from wdsbuild.inputs.find.hub import HubDataset
 from wdsbuild.inputs.formats.base import Format
-from wdsbuild.inputs.formats.marks import starts_with_mark
+from wdsbuild.inputs.formats.expected_fields import starts_with_expected_field
 from wdsbuild.inputs.read import Parser
 from wdsbuild.inputs.unwrap.streams import HEAD_BYTES
 
@@ -27,17 +27,17 @@ def _parts(file: InputFile, parser: Parser) -> list[InputFile]:
         return file.parts()
     if not (isinstance(file, StoredFile) and file.portable and file.url and (file.size or 0) >= 2 * PART_BYTES):
         return []
-    named = kinds.named(storage.basename(file.url))
+    named = filetypes.named(storage.basename(file.url))
     if storage.is_http(file.url) or named.compressed:  # A server may have no ranges.
         return []
     # A file that neither its magic bytes nor its name tell can be split only if it turns out to be JSON.
-    kind = kinds.format_of(storage.read(file.entry, 0, HEAD_BYTES)) or named.kind or kinds.JSON
+    kind = filetypes.by_magic(storage.read(file.entry, 0, HEAD_BYTES)) or named.kind or filetypes.JSON
     if not (isinstance(kind, Format) and kind.split):
         return []
     try:
         with closing(parser.chunks(file, peeking=True)) as chunks:
             first = next(chunks).items[0]
-        if isinstance(first, Fragment) and starts_with_mark(first, parser.full_picker):
+        if isinstance(first, Fragment) and starts_with_expected_field(first, parser.full_mapper):
             return kind.split(file, first, parser.reading, PART_BYTES)
     except (InputError, BadData, StopIteration):
         pass  # Reading it whole tells of the fault.

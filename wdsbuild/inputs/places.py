@@ -13,10 +13,10 @@ from wdsbuild.errors import Error, redact
 from wdsbuild.inputs.chunks import Fragment
 from wdsbuild.inputs.cut import cut_into_chunks
 from wdsbuild.inputs.files import InputFile, StoredFile
-from wdsbuild.inputs.formats.records import Unclean, records, scrub
-from wdsbuild.inputs.picking import Picker, Projection, TextPicker, text_key_of
+from wdsbuild.inputs.formats.records import MayHaveSurrogates, records, replace_surrogates
+from wdsbuild.inputs.mappers import Mapper, Projection, TextMapper, text_key_of
 from wdsbuild.inputs.read import Parser
-from wdsbuild.options.fields import Reading
+from wdsbuild.options.table import Reading
 from wdsbuild.storage.base import retrying_for
 
 _RETRY_SECONDS = 2
@@ -30,19 +30,19 @@ class LocatedFile(msgspec.Struct, frozen=True, array_like=True):
     stamp: str | None
 
 
-class Located(msgspec.Struct, frozen=True):
+class InputLocations(msgspec.Struct, frozen=True):
     """Where some inputs lay, and all that decides how their records are numbered."""
 
     files: tuple[LocatedFile, ...]
     text_key: str | None
     """None if the records are examples."""
-    marks: tuple[str, ...] = msgspec.field(name="marks")
+    expected_fields: tuple[str, ...] = msgspec.field(name="marks")
     is_transformed: bool
     encoding: str | None
     separator: str | None
 
     @classmethod
-    def of(cls, files: Sequence[InputFile], parser: Parser) -> "Located":
+    def of(cls, files: Sequence[InputFile], parser: Parser) -> "InputLocations":
         reading = parser.reading
         separator = reading.separator and redact(reading.separator)
         located = []
@@ -54,8 +54,8 @@ class Located(msgspec.Struct, frozen=True):
             located.append(LocatedFile(file.name, url and _in_utf8(redact(url)), file.size, file.stamp))
         return cls(
             files=tuple(located),
-            text_key=text_key_of(parser.picker),
-            marks=parser.picker.marks,
+            text_key=text_key_of(parser.mapper),
+            expected_fields=parser.mapper.expected_fields,
             is_transformed=parser.rewrites_records,
             encoding=reading.encoding,
             separator=separator,
@@ -68,7 +68,7 @@ class Unreachable(NamedTuple):
     why: str
 
 
-def records_at(inputs: Sequence[Located], places: Collection[Origin], most_bytes: float) -> dict[Origin, object]:
+def records_at(inputs: Sequence[InputLocations], places: Collection[Origin], most_bytes: float) -> dict[Origin, object]:
     """The record at each place, as its file has it: a BadData if it cannot be decoded, or else an Unreachable.
 
     A file is read once, from its start, and for at most about `most_bytes`.
@@ -97,27 +97,30 @@ def records_at(inputs: Sequence[Located], places: Collection[Origin], most_bytes
 
 
 def _read(
-    located: Located, file: LocatedFile, wanted: set[Origin], most_bytes: float
+    located: InputLocations, file: LocatedFile, wanted: set[Origin], most_bytes: float
 ) -> Iterator[tuple[Origin, object]]:
     if file.url is None:
         raise Error("its input cannot be read again")
     entry = storage.stat(file.url)
     if entry is None or (entry.size, entry.stamp) != (file.size, file.stamp):
         raise Error(f"{file.url} {'is gone' if entry is None else 'has changed'}")
-    picker: Picker = TextPicker(located.text_key) if located.text_key else _Examples(located.marks)
-    picker = Projection.of_all_fields(picker) if located.is_transformed else picker
+    mapper: Mapper = TextMapper(located.text_key) if located.text_key else _Examples(located.expected_fields)
+    mapper = Projection.of_all_fields(mapper) if located.is_transformed else mapper
     reading = Reading(encoding=located.encoding, separator=located.separator, on_error="skip")
     stored = StoredFile(file.name, file.url, file.size, file.stamp)
     left = set(wanted)
     place = Origin("", 0)
-    with closing(cut_into_chunks(stored, picker, reading, peeking=False)) as chunks:
+    with closing(cut_into_chunks(stored, mapper, reading, peeking=False)) as chunks:
         for chunk in chunks:
             for fragment in (item for item in chunk.items if isinstance(item, Fragment)):
                 place = place if place.file == fragment.name else Origin(fragment.name, 0)
                 for _, record in records(fragment):
                     if place in left:
                         left.remove(place)
-                        yield place, scrub(record.record)[0] if isinstance(record, Unclean) else record
+                        yield (
+                            place,
+                            replace_surrogates(record.record)[0] if isinstance(record, MayHaveSurrogates) else record,
+                        )
                     place = Origin(place.file, place.record + 1)
             most_bytes -= chunk.size
             if not left or most_bytes < 0:
@@ -128,9 +131,9 @@ def _read(
 
 @dataclass(frozen=True)
 class _Examples:
-    """Cuts a file as a picker of examples that expects these fields does."""
+    """Cuts a file as a mapper of examples that expects these fields does."""
 
-    marks: tuple[str, ...]
+    expected_fields: tuple[str, ...]
     columns = None
     advice = ""
 

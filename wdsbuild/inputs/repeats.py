@@ -14,8 +14,8 @@ from typing import Any
 
 from wdsbuild import storage
 from wdsbuild.errors import BadData, InputError, StorageError, listing
-from wdsbuild.inputs import kinds
-from wdsbuild.inputs.chunks import Meter
+from wdsbuild.inputs import filetypes
+from wdsbuild.inputs.chunks import ByteCounter
 from wdsbuild.inputs.files import StoredFile, by_origin
 from wdsbuild.inputs.find.tree import Tree
 from wdsbuild.inputs.splits import naming_only
@@ -34,7 +34,7 @@ def refuse_packed_copies(files: Sequence[StoredFile]) -> None:
     first_of: dict[str, StoredFile] = {}
     pairs = []
     for file in files:
-        first = first_of.setdefault(kinds.without_compression(file.entry.url), file)
+        first = first_of.setdefault(filetypes.without_compression(file.entry.url), file)
         if first is not file:
             pairs.append((first, file))
     pairs = pairs or _unpacked_members(files)
@@ -51,7 +51,7 @@ def refuse_packed_copies(files: Sequence[StoredFile]) -> None:
 
 
 def _is_archive(file: StoredFile) -> bool:
-    return kinds.named(file.entry.url).kind in (kinds.TAR, kinds.ZIP)
+    return filetypes.named(file.entry.url).kind in (filetypes.TAR, filetypes.ZIP)
 
 
 def _unpacked_members(files: Sequence[StoredFile]) -> list[tuple[StoredFile, StoredFile]]:
@@ -77,19 +77,19 @@ def _unpacked_members(files: Sequence[StoredFile]) -> list[tuple[StoredFile, Sto
 
 def _members(archive: StoredFile) -> Iterator[tuple[str, int, bytes]]:
     """The path, the size and the first bytes of each of an archive's first files."""
-    stream, depth = decompressed(ByteReader(archive.portions(Meter(), peeking=True)), 0)
+    stream, depth = decompressed(ByteReader(archive.portions(ByteCounter(), peeking=True)), 0)
     head = stream.peek(_TAR_HEAD_BYTES)
-    if kinds.format_of(head) == kinds.ZIP and not depth:
+    if filetypes.by_magic(head) == filetypes.ZIP and not depth:
         with archive.open_seekable() as file, zipfile.ZipFile(file) as zipped:
             for entry in zipped.infolist():
-                if entry.file_size and not kinds.is_clutter(entry.filename):
+                if entry.file_size and not filetypes.is_clutter(entry.filename):
                     # RuntimeError is for an encrypted member, or an unknown method.
                     with suppress(RuntimeError), zipped.open(entry) as content:
                         yield entry.filename, entry.file_size, content.read(_COMPARED_BYTES)
         return
     with tarfile.open(fileobj=io.BytesIO(head), mode="r:") as tar:
         for member in tar:
-            if member.isreg() and not kinds.is_clutter(member.name):
+            if member.isreg() and not filetypes.is_clutter(member.name):
                 start = member.offset_data
                 yield member.name, member.size, head[start : start + min(member.size, _COMPARED_BYTES)]
 

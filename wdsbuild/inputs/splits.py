@@ -7,10 +7,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from wdsbuild.inputs import kinds
+from wdsbuild.inputs import filetypes
 from wdsbuild.inputs.files import InputFile
 from wdsbuild.inputs.unwrap.streams import FileType
-from wdsbuild.options.fields import TRAIN, VALIDATION
+from wdsbuild.options.table import TRAIN, VALIDATION
 
 TEST = "test"
 BULK_RATIO = 10
@@ -72,7 +72,7 @@ def split_name(path: str, is_document: bool) -> SplitName | None:
 def _words(name: str) -> list[str]:
     name = _JOINED.sub(r"\1", _HELD_OUT.sub(r"\1out", name))
     words = _WORD.findall(_HASH.sub("", name))
-    return [word for word in words if word not in _FILLER_WORDS and not kinds.is_suffix(word)]
+    return [word for word in words if word not in _FILLER_WORDS and not filetypes.is_suffix(word)]
 
 
 class SplitCensus:
@@ -99,7 +99,7 @@ class SplitCensus:
         if is_among_first:
             self.examples[split].append(path)
         if name and (len(self._names[name.split]) < _MOST_KEPT or not name.rest):
-            self._names[name.split].add((name, is_document, kinds.named(path).kind))
+            self._names[name.split].add((name, is_document, filetypes.named(path).kind))
             self._rests[split].add(name.rest)
         elif is_among_first:
             self._rests[None].update(" ".join(_words(step)) for step in path.lower().split("/")[-2:])
@@ -122,11 +122,13 @@ class SplitCensus:
                     if is_firm:
                         firm.add(split)
                     if name.keyword == split and not name.rest and name.folders_below is not None:
-                        text_folders |= {split} if kind == kinds.TEXT else set()
+                        text_folders |= {split} if kind == filetypes.TEXT else set()
                     continue
                 if are_most_named and len(self._names) > 1:
                     return True
-                may_be_title = name.folders_below is None and (bool(name.rest) or kind in (kinds.JSON, kinds.TEXT))
+                may_be_title = name.folders_below is None and (
+                    bool(name.rest) or kind in (filetypes.JSON, filetypes.TEXT)
+                )
                 may_be_workspace = name.keyword == "dev" and bool(name.folders_below)  # As in ~/dev/corpus/.
                 if is_firm and split != TRAIN and not (has_titles and may_be_title) and not may_be_workspace:
                     return True

@@ -16,9 +16,9 @@ from wdsbuild.execution.exchange import Keyed, exchange, key_of_hash
 from wdsbuild.execution.executor import InProcess
 from wdsbuild.execution.progress import Progress
 from wdsbuild.execution.runner import Runner
-from wdsbuild.execution.work import Work
+from wdsbuild.execution.work import WorkDirectory
 from wdsbuild.inspection.summary import table
-from wdsbuild.options.fields import TRAIN, Reading, Recipe, Runtime, flag_of
+from wdsbuild.options.table import TRAIN, Reading, Recipe, Runtime, flag_of
 from wdsbuild.rows import Rows, even_cuts
 
 _BUCKET_ENTRIES = 1 << 21
@@ -89,7 +89,7 @@ def _shared(first: dict[str, list[VolumeTexts]], second: dict[str, list[VolumeTe
     bucket_count = 1 + sum(texts.most for volumes in splits for texts in volumes) // _BUCKET_ENTRIES
     shared = {one: dict.fromkeys(second, 0) for one in first}
     with tempfile.TemporaryDirectory() as scratch:
-        runner = Runner(InProcess(), Progress(quiet=True), Work(scratch), Runtime().memory)
+        runner = Runner(InProcess(), Progress(quiet=True), WorkDirectory(scratch), Runtime().memory)
         buckets = exchange(runner, "diff", "hashes", producers, even_cuts(bucket_count), {"entry": "u8"})
         for bucket in range(bucket_count):
             hashes, numbers = buckets.read(bucket)[1].columns["entry"].reshape(-1, 2).T

@@ -18,7 +18,7 @@ from wdsbuild.dataset.provenance.lookup import Piece, Provenance
 from wdsbuild.errors import BadData, DamagedError, UsageError, printable, redact
 from wdsbuild.inspection import summary
 from wdsbuild.inspection.trace import origin_of
-from wdsbuild.loading.boundaries import infer_segments
+from wdsbuild.loading.collate import infer_segments
 from wdsbuild.rows import IDS, SEGMENTS, Array
 from wdsbuild.tokenizing.tokenizer import Tokenizer
 

@@ -11,10 +11,9 @@ from wdsbuild import storage
 from wdsbuild.dataset.manifest import MANIFEST, as_dict
 from wdsbuild.errors import DamagedError, UsageError, printable, redact
 from wdsbuild.inspection.inspect import Stretch, lines_with_margin, stretches_of
-from wdsbuild.inspection.store_summary import of_store
+from wdsbuild.inspection.summary import of_store
 from wdsbuild.rows import offsets_of
-from wdsbuild.store.manifest import StoreManifest
-from wdsbuild.store.opened import OpenStore
+from wdsbuild.store.manifest import OpenStore, StoreManifest
 from wdsbuild.tokenizing.tokenizer import Tokenizer
 from wdsbuild.tokens.columns import LENGTH
 from wdsbuild.tokens.store import TokenStore

@@ -1,5 +1,6 @@
-"""A manifest or an estimate in a few lines."""
+"""The manifest of a dataset or a store, or an estimate, in a few lines."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,8 +8,12 @@ import msgspec
 
 from wdsbuild import remarks
 from wdsbuild.curation.benchmark import BenchmarkCounts
-from wdsbuild.dataset.manifest import Manifest, TokenizerInfo
+from wdsbuild.dataset.manifest import TOP_MATCHES, Curation, Manifest, TokenizerInfo, curation_options
 from wdsbuild.errors import human_bytes, listing, printable, redact
+from wdsbuild.store.manifest import StoreManifest
+
+# A manifest or an estimate in a few lines.
+
 
 _SHOWN_MATCHES = 3
 
@@ -128,7 +133,7 @@ def notes(manifest: Manifest) -> list[str]:
         (totals.documents.truncated, "documents were cut short"),
     ]
     own = [f"{count:,} {what}" for count, what in counts if count]
-    own += remarks.notes_on(totals.remarks)
+    own += remarks.summary_lines(totals.remarks)
     own += benchmark_notes(totals.benchmarks, totals.top_matches)
     return own + reading_notes(totals.unknown_tokens, totals.surrogates_replaced, totals.bad_files, totals.passed_over)
 
@@ -165,3 +170,52 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
         aligned = [cell.rjust(width) for cell, width in zip(cells, widths[1:])]
         lines.append("  " + "  ".join([name.ljust(widths[0]), *aligned]))
     return lines
+
+
+# A store's manifest in a few lines.
+
+
+def of_tokenize(made: Mapping[str, object], out: str) -> str:
+    """What `tokenize` prints when it ends. `made` is the store's manifest."""
+    manifest = msgspec.convert(made, StoreManifest)
+    flag = " --near-dedup" if manifest.options.get("near_dedup") else ""
+    command = f"wdsbuild build {shlex.quote(redact(out))} --out DIR{flag}"
+    return printable(f"\n{of_store(manifest, out)}\n\nBuild from it with:\n  {command}")
+
+
+def of_store(manifest: StoreManifest, url: str) -> str:
+    counts = manifest.counts
+    sections = manifest.sections
+    skipped = by_reason(counts.tally.skipped, "skipped")
+    lines = [
+        f"{redact(url)}: {store_headline(manifest)}",
+        f"documents: {counts.tally.read:,} read = {counts.documents:,} kept + {skipped}",
+        f"tokens: {counts.tokens:,}",
+        f"size: {human_bytes(sections.bytes)} in {sections.count:,} section{'' if sections.count == 1 else 's'}",
+        *([] if manifest.options["chat"] else [marks(manifest.tokenizer)]),
+        *store_curation(manifest),
+        *(f"note: {note}" for note in store_notes(manifest)),
+    ]
+    return printable("\n".join(lines))
+
+
+def store_headline(manifest: StoreManifest) -> str:
+    tokenizer = manifest.tokenizer
+    engine = "" if tokenizer.engine == tokenizer.name else f" ({tokenizer.engine})"
+    return f"a token store of {tokenizer.name}{engine}, split seed {manifest.options['split_seed']}"
+
+
+def store_curation(manifest: StoreManifest) -> list[str]:
+    """A line, if there was any."""
+    options = curation_options(manifest.options)
+    return [Curation(None, None, options).line] if options else []
+
+
+def store_notes(manifest: StoreManifest) -> list[str]:
+    """A remark for each unusual count that is not zero."""
+    tally = manifest.counts.tally
+    own = benchmark_notes([manifest.benchmark] if manifest.benchmark else [], tally.top_matches(TOP_MATCHES))
+    own += remarks.summary_lines(tally.remarks)
+    if manifest.options.get("near_dedup"):
+        own.append("it has signatures, so a build can take --near-dedup")
+    return own + reading_notes(manifest.counts.unknown_tokens, tally.surrogates, tally.bad_files, tally.passed_over)

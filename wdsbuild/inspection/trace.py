@@ -12,10 +12,9 @@ from wdsbuild.containers.webdataset.container import WebDataset
 from wdsbuild.dataset.opened import OpenDataset
 from wdsbuild.dataset.provenance.lookup import Piece, Provenance
 from wdsbuild.errors import UsageError, printable
-from wdsbuild.loading.phase import Demand, Phase
-from wdsbuild.loading.plan import Plan
-from wdsbuild.loading.turns import Shape
-from wdsbuild.options.fields import TRAIN
+from wdsbuild.loading.phase import Phase, SamplerConfig
+from wdsbuild.loading.sampler import BatchSampler, DatasetShape
+from wdsbuild.options.table import TRAIN
 
 
 def trace(
@@ -65,17 +64,19 @@ def step_samples(url: str, split: str, step: int, global_batch: int, seed: int, 
             "Have your trainer log the numbers of its samples, and pass those as --sample."
         )
     stored = dataset.split(split)
-    demand = Demand(global_batch, pad_last=False, is_mixture=False, weights={split: 1}, sizes={split: stored.samples})
-    steps = len(demand.steps())
+    config = SamplerConfig(
+        global_batch, pad_last=False, is_mixture=False, weights={split: 1}, sizes={split: stored.samples}
+    )
+    steps = len(config.steps())
     if not steps:
         raise UsageError(f"--global-batch {global_batch:,} is more than the {stored.samples:,} samples of {split}.")
     if epoch is None:
         epoch, step = divmod(step, steps)
     elif step >= steps:
         raise UsageError(f"An epoch has {steps:,} steps. Leave --epoch out, to count --step from the start of the run.")
-    shape = Shape(split, np.diff(stored.first_samples), stored.block_samples)
-    plan = Plan(Phase.first(demand), epoch, step, {split: shape}, seed)
-    return list(next(plan.windows(np.arange(global_batch))).samples[0].tolist())
+    shape = DatasetShape(split, np.diff(stored.first_samples), stored.block_samples)
+    sampler = BatchSampler(Phase.first(config), epoch, step, {split: shape}, seed)
+    return list(next(sampler.windows(np.arange(global_batch))).samples[0].tolist())
 
 
 def trace_id(url: str, id: str) -> list[dict[str, Any]]:

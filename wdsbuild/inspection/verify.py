@@ -18,8 +18,7 @@ from wdsbuild.containers.layout import Layout
 from wdsbuild.dataset import lists
 from wdsbuild.dataset import manifest as manifests
 from wdsbuild.dataset.claim import Claim, read_claim
-from wdsbuild.dataset.ledger import TokenLedger
-from wdsbuild.dataset.manifest import CLAIM, MANIFEST, RUN, TOKENIZER_FOLDER, Manifest, TokenizerInfo
+from wdsbuild.dataset.manifest import CLAIM, MANIFEST, RUN, TOKENIZER_FOLDER, Manifest, TokenizerInfo, TokenLedger
 from wdsbuild.dataset.opened import OpenDataset
 from wdsbuild.dataset.provenance import index as provenance
 from wdsbuild.errors import BadData, DamagedError, Error, NotFoundError, masked, redact
@@ -28,10 +27,10 @@ from wdsbuild.execution.machine import has_one_thread, usable_workers
 from wdsbuild.execution.processes import Processes
 from wdsbuild.inputs.find.ours import is_store
 from wdsbuild.inspection import stores
-from wdsbuild.options.fields import TRAIN
 from wdsbuild.options.keywords import Location
+from wdsbuild.options.table import TRAIN
 from wdsbuild.rows import IDS, Rows
-from wdsbuild.store.opened import OpenStore
+from wdsbuild.store.manifest import OpenStore
 from wdsbuild.tokenizing.tokenizer import Tokenizer
 
 LEAST_SHARED_BYTES = 8 << 20

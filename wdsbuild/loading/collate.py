@@ -8,8 +8,41 @@ import numpy as np
 from wdsbuild.containers.layout import PAIRS, Layout, Texts
 from wdsbuild.dataset.manifest import TokenizerInfo
 from wdsbuild.errors import UsageError, listing
-from wdsbuild.loading.boundaries import infer_segments
-from wdsbuild.rows import IDS, MASK, SEGMENTS, SIDE, Array, Rows, pair_lengths
+from wdsbuild.rows import IDS, MASK, SEGMENTS, SIDE, Array, Rows, pair_lengths, segment_dtype
+
+# Where documents start in samples that store no segment ids.
+
+
+def infer_segments(ids: Array, bos_id: int | None, eos_id: int | None) -> Array:
+    """Segment ids (1, 2, … for each document) for one sample, or for a matrix with a sample in each row.
+
+    A document starts where every mark that the build adds is in place: after an EOS, and at a BOS. So a token that is
+    both BOS and EOS starts one document and not two, and one of the two marks alone within a text starts none.
+    Without any mark, a sample counts as one document.
+
+    >>> infer_segments(np.array([7, 0, 0, 8, 0]), bos_id=0, eos_id=0).tolist()
+    [1, 1, 2, 2, 2]
+    """
+    has_marks = bos_id is not None or eos_id is not None
+    starts = np.full(ids.shape, has_marks)
+    if eos_id is not None:
+        starts[..., 1:] &= ids[..., :-1] == eos_id
+    if bos_id is not None:
+        starts &= ids == bos_id
+    starts[..., :1] = True
+    return np.cumsum(starts, axis=-1)
+
+
+# The masks from which a sample's labels and positions are made.
+
+
+def with_masks(samples: Rows, length: int | None, tokenizer: TokenizerInfo) -> Rows:
+    """Samples that store no masks, with segment ids and a loss mask under which every token is trained."""
+    ones = np.ones(samples.tokens, np.uint8)
+    segments = ones if length is None else infer_segments(samples.matrix(IDS), tokenizer.bos_id, tokenizer.eos_id)
+    masks = {SEGMENTS: segments.reshape(-1).astype(segment_dtype(length)), MASK: ones}
+    return Rows(samples.columns | masks, samples.lengths)
+
 
 Batch = dict[str, Any]
 """What a loader yields for a step. The values are numpy, torch or JAX arrays, or lists of texts or records."""

@@ -9,8 +9,8 @@ import numpy as np
 from wdsbuild.errors import UsageError
 from wdsbuild.loading.collate import INDEX, SOURCE, Collator, Sample, field_names
 from wdsbuild.loading.split import CACHE_SIZE, OpenSplit
-from wdsbuild.options.fields import TRAIN
 from wdsbuild.options.keywords import Location
+from wdsbuild.options.table import TRAIN
 from wdsbuild.rows import Rows
 
 _KEPT_BLOCKS = 4

@@ -8,19 +8,18 @@ from typing import NoReturn, Unpack
 import numpy as np
 
 from wdsbuild.errors import UsageError
-from wdsbuild.loading.arguments import checked
+from wdsbuild.loading.arguments import Datasets, LoaderKeywords, checked
 from wdsbuild.loading.collate import INDEX, SAMPLE_MASK, SOURCE, Batch, Collator, field_names
-from wdsbuild.loading.keywords import Datasets, LoaderKeywords
 from wdsbuild.loading.mixture import Mixture
 from wdsbuild.loading.phase import Phase
-from wdsbuild.loading.plan import Plan
 from wdsbuild.loading.prefetch import WindowSamples, prefetch
 from wdsbuild.loading.ranks import Ranks, this_worker
+from wdsbuild.loading.sampler import BatchSampler
 from wdsbuild.loading.split import CACHE_SIZE, OpenSplit
 from wdsbuild.loading.state import Checkpointer, LoaderState
 from wdsbuild.options import values
-from wdsbuild.options.fields import TRAIN
 from wdsbuild.options.keywords import Location
+from wdsbuild.options.table import TRAIN
 from wdsbuild.rows import Array, Rows
 
 _FILLER = -1
@@ -39,7 +38,7 @@ class Framework:
         """The slots (rows of the global batch) that this process reads, ascending. Its rank owns `rank_slots`."""
         return rank_slots
 
-    def prefetch(self, mixture: Mixture, sampler: Plan, slots: Array) -> Generator[WindowSamples]:
+    def prefetch(self, mixture: Mixture, sampler: BatchSampler, slots: Array) -> Generator[WindowSamples]:
         """The samples of `slots` in each of the sampler's windows."""
         with closing(prefetch(mixture, sampler.windows(slots))) as windows:
             yield from filter(None, windows)
@@ -232,7 +231,7 @@ class Loader:
     def _remaining_batches(self) -> Generator[Batch]:
         """The batches from the current step to the epoch's end. Each advances the step."""
         shapes = {split.fingerprint: split.shape for split in self._mixture.splits}
-        sampler = Plan(
+        sampler = BatchSampler(
             self._phase,
             self._epoch,
             self._step,

@@ -8,9 +8,8 @@ from itertools import accumulate
 import numpy as np
 
 from wdsbuild.errors import UsageError, redact
-from wdsbuild.loading.arguments import checked
-from wdsbuild.loading.keywords import Datasets
-from wdsbuild.loading.phase import Demand
+from wdsbuild.loading.arguments import Datasets, checked
+from wdsbuild.loading.phase import SamplerConfig
 from wdsbuild.loading.split import OpenSplit
 from wdsbuild.options import values
 from wdsbuild.rows import Array, Rows
@@ -36,14 +35,14 @@ class Mixture:
         self.layout = self.splits[0].reader.split.layout
         self.tokenizer = self.splits[0].tokenizer
         # Samples are batched together, so all need masks unless the same rule gives the segments of all.
-        self._needs_masks = len({split.marks for split in self.splits}) > 1
+        self._needs_masks = len({split.bos_and_eos for split in self.splits}) > 1
 
     def __str__(self) -> str:
         return f"the mixture of {len(self.splits):,} dataset(s)" if self._is_mixture else str(self.splits[0])
 
-    def sampler_config(self, global_batch_size: int, pad_last: bool) -> Demand:
+    def sampler_config(self, global_batch_size: int, pad_last: bool) -> SamplerConfig:
         sizes = {split.fingerprint: split.reader.split.samples for split in self.splits}
-        return Demand(global_batch_size, pad_last, self._is_mixture, self._weights, sizes)
+        return SamplerConfig(global_batch_size, pad_last, self._is_mixture, self._weights, sizes)
 
     def locate(self, datasets: Array, samples: Array) -> tuple[Array, Array]:
         """The block of each sample within its dataset, and its row there. `datasets` are indices into `splits`."""

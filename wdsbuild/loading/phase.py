@@ -1,19 +1,85 @@
-"""The phases of a training run. A phase lasts from one change of the global batch or the mixture to the next.
+"""The mixture's schedule and the phases of a run: where each dataset's cursor is at any step. There is no I/O."""
 
-Each dataset is an endless sequence of samples, epoch after epoch, and a step draws the next few of each. So a phase
-holds only its config and the cursors at its start, and the cursors at any later step are computed from those.
-A phase is saved in a Loader's state. `rename` gives the stored key of a field, which must never change.
-"""
-
+import heapq
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from functools import cached_property
+from typing import NamedTuple
 
+import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from wdsbuild.loading.shares import MixtureSchedule
+from wdsbuild.rows import Array
+
+# How many of a mixture's first n samples each dataset gives, for any n at once.
+#
+# The datasets are the leaves of a binary tree. Each node divides its samples between its two sides by weight, and
+# rounds to the nearest. So counts never go down, and add up to n. A rounding is off by at most half a sample, and a
+# leaf bears its share of each one above it. The tree is Huffman's, where weights grow towards the root at least as
+# fast as Fibonacci's numbers. That keeps a count within 1.7 samples of its share, however many datasets there are.
+
+
+_BITS = 128
+"""The binary places of a share. Counts are worked out in Python's integers, so no n is too large."""
+
+
+class _Node(NamedTuple):
+    weight: Fraction
+    number: int
+    """Leaves come first, in the order of their weights as given."""
+    owed: Fraction
+
+
+class _Branch(NamedTuple):
+    left: int
+    right: int
+    share: int
+    """The left side's part of each sample."""
+    start: int
+    """What the left side has before the first sample: its debt, and the half that rounds to the nearest."""
+
+
+class MixtureSchedule:
+    """Divides samples between datasets by their `weights`, which are above 0.
+
+    `owed` has the samples that each dataset is to give beyond its share, to make up for earlier rounding.
+
+    >>> MixtureSchedule([0.6, 0.3, 0.1], owed=[0, 0, 0]).counts([1, 4, 10**12]).tolist()
+    [[1, 2, 600000000000], [0, 1, 300000000000], [0, 1, 100000000000]]
+    """
+
+    def __init__(self, weights: Sequence[float], owed: Sequence[float]) -> None:
+        nodes = [_Node(Fraction(weights[leaf]), leaf, Fraction(owed[leaf])) for leaf in range(len(weights))]
+        heapq.heapify(nodes)
+        self._leaves = len(nodes)
+        self._branches: list[_Branch] = []
+        while len(nodes) > 1:
+            left = heapq.heappop(nodes)
+            right = heapq.heappop(nodes)
+            both = _Node(left.weight + right.weight, self._leaves + len(self._branches), left.owed + right.owed)
+            share = left.weight / both.weight
+            start = left.owed - share * both.owed + Fraction(1, 2)
+            self._branches.append(_Branch(left.number, right.number, int(share * 2**_BITS), int(start * 2**_BITS)))
+            heapq.heappush(nodes, both)
+
+    def counts(self, totals: Sequence[int]) -> Array:
+        """Python integers, by dataset and total: how many of so many samples that dataset gives."""
+        counts = [np.array(totals, object)] * (self._leaves + len(self._branches))  # The last is the root's.
+        for node, branch in reversed(list(enumerate(self._branches, self._leaves))):
+            rounded = (counts[node] * branch.share + branch.start) >> _BITS
+            counts[branch.left] = np.minimum(np.maximum(rounded, 0), counts[node])
+            counts[branch.right] = counts[node] - counts[branch.left]
+        return np.array(counts[: self._leaves], object)
+
+
+# The phases of a training run. A phase lasts from one change of the global batch or the mixture to the next.
+#
+# Each dataset is an endless sequence of samples, epoch after epoch, and a step draws the next few of each. So a phase
+# holds only its config and the cursors at its start, and the cursors at any later step are computed from those.
+# A phase is saved in a Loader's state. `rename` gives the stored key of a field, which must never change.
+
 
 _ROOM_FOR_DEBTS = 4
 """In a smaller global batch, making up for earlier rounding could put a count more than a batch off its weight."""
@@ -53,7 +119,7 @@ class LoaderCursor(Struct, frozen=True, rename={"cursors": "places"}):
     """
 
 
-class Demand(Struct, frozen=True, dict=True, rename={"global_batch_size": "slots"}):
+class SamplerConfig(Struct, frozen=True, dict=True, rename={"global_batch_size": "slots"}):
     """A loader's global batch, and the weights and sizes of its datasets by fingerprint. No weight is 0."""
 
     global_batch_size: int
@@ -99,11 +165,11 @@ class Demand(Struct, frozen=True, dict=True, rename={"global_batch_size": "slots
 class Phase(Struct, frozen=True, dict=True, rename={"config": "demand"}):
     """The steps of a run that have one config, from the cursor `start` on."""
 
-    config: Demand
+    config: SamplerConfig
     start: LoaderCursor
 
     @classmethod
-    def first(cls, config: Demand) -> "Phase":
+    def first(cls, config: SamplerConfig) -> "Phase":
         """The phase with which a run begins."""
         cursors = {dataset: config.epoch_start(dataset, 0) for dataset in config.datasets}
         return cls(config, LoaderCursor(epoch=0, done=0, cursors=cursors, drawn=0, owed={}, repaying=False))
@@ -149,7 +215,7 @@ class Phase(Struct, frozen=True, dict=True, rename={"config": "demand"}):
             )
         return replace(start, epoch=epoch, done=done, cursors=cursors, drawn=start.drawn + given)
 
-    def followed_by(self, config: Demand, epoch: int, step: int) -> "Phase":
+    def followed_by(self, config: SamplerConfig, epoch: int, step: int) -> "Phase":
         """The phase in which `config` takes over before a step of this one."""
         now = self.cursor_at(epoch, step)
         if config.has_weights(self.config.weights):
@@ -175,7 +241,7 @@ class Phase(Struct, frozen=True, dict=True, rename={"config": "demand"}):
         return {dataset: round(debt - total * weights[dataset], 9) for dataset, debt in owed.items()}
 
 
-def begin_phase(config: Demand, now: LoaderCursor) -> Phase:
+def begin_phase(config: SamplerConfig, now: LoaderCursor) -> Phase:
     """A new phase. Each dataset of `config` goes on from its cursor in `now`, or starts if it has none."""
     cursors = dict(now.cursors)
     for dataset in config.datasets:

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from wdsbuild.loading.mixture import Mixture
-from wdsbuild.loading.plan import WindowIndices
+from wdsbuild.loading.sampler import WindowIndices
 from wdsbuild.rows import Array, Rows, join, mix64
 from wdsbuild.storage.base import ABANDONED
 

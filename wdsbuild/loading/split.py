@@ -1,8 +1,14 @@
 """A split's blocks: fetched or cached, checked and decoded."""
 
+import fcntl
 import math
 import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import xxhash
@@ -12,16 +18,146 @@ from wdsbuild.containers.layout import TOKENS
 from wdsbuild.containers.webdataset.blocks import Block, SplitReader, checksum
 from wdsbuild.containers.webdataset.container import WebDataset
 from wdsbuild.dataset.opened import OpenDataset
-from wdsbuild.errors import UsageError, redact
+from wdsbuild.dataset.provenance import index as indexes
+from wdsbuild.errors import StorageError, UsageError, redact
 from wdsbuild.loading.arguments import checked
-from wdsbuild.loading.cache import BlockCache
-from wdsbuild.loading.masks import with_masks
-from wdsbuild.loading.sources import Sources
-from wdsbuild.loading.turns import Shape
+from wdsbuild.loading.collate import with_masks
+from wdsbuild.loading.sampler import DatasetShape
 from wdsbuild.options import values
 from wdsbuild.options.keywords import Location
-from wdsbuild.rows import Rows
+from wdsbuild.options.table import TRAIN
+from wdsbuild.packing import mixing
+from wdsbuild.packing.permutation import sample_permutation
+from wdsbuild.rows import Array, Rows
 from wdsbuild.storage.base import retrying_for
+
+# Blocks on a local disk, shared between threads, processes and runs.
+
+
+_FULL_AFTER_EVICTION = 0.9
+_SIZE_DIGITS = 20
+
+
+class BlockCache:
+    """Holds at most `size` bytes of blocks, and evicts those that were used longest ago.
+
+    An entry may be torn or damaged, so the caller checks what it gets. Writers hold a lock on a file, which
+    also has the entries' total size. That is raised before an entry is written, so a crash cannot leave it too low.
+    """
+
+    def __init__(self, folder: str, size: int) -> None:
+        folder = storage.absolute(folder)
+        if not storage.is_local(folder):
+            raise UsageError(f"cache_dir takes a local folder, not {folder}.")
+        # A folder of our own, so that eviction never meets a user's files.
+        self._folder = Path(folder, "wdsbuild-blocks")
+        self._size = size
+        try:
+            with self._locked() as size_file:
+                self._reserve(size_file, 0)
+        except OSError as error:
+            raise StorageError(f"Cannot keep a cache in {folder}: {error.strerror}. Pass another cache_dir.") from None
+
+    def get(self, shard_sha256: str, block: int) -> bytes | None:
+        """The block's stored bytes, or None if they are not here. It marks the block as just used."""
+        path = self._path(shard_sha256, block)
+        try:
+            os.utime(path)
+            return path.read_bytes()
+        except OSError:
+            return None
+
+    def put(self, shard_sha256: str, block: int, stored: bytes) -> None:
+        """Keep a block. If the cache cannot be written, this only warns, so that training goes on."""
+        if len(stored) > self._size:
+            return
+        path = self._path(shard_sha256, block)
+        try:
+            with self._locked() as size_file:
+                self._reserve(size_file, len(stored))
+                path.parent.mkdir(exist_ok=True)
+                path.write_bytes(stored)
+        except OSError as error:
+            warnings.warn(f"Cannot write to the cache {self._folder}: {error.strerror}. Reading goes on.", stacklevel=1)
+
+    def _path(self, shard_sha256: str, block: int) -> Path:
+        name = xxhash.xxh3_128_hexdigest(f"{shard_sha256}:{block}".encode())
+        return self._folder / name[:2] / f"{name[2:]}.block"
+
+    @contextmanager
+    def _locked(self) -> Iterator[int]:
+        """Lock the file that holds the entries' total size, and give its descriptor."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        size_file = os.open(self._folder / "bytes", os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            fcntl.flock(size_file, fcntl.LOCK_EX)
+            try:
+                yield size_file
+            finally:
+                # Closing would not release the lock if a process that was forked meanwhile shares it.
+                fcntl.flock(size_file, fcntl.LOCK_UN)
+        finally:
+            os.close(size_file)
+
+    def _reserve(self, size_file: int, size: int) -> None:
+        """Add `size` bytes to the total. Evicts first if they do not fit, or if the total is unreadable."""
+        noted = os.pread(size_file, _SIZE_DIGITS, 0)
+        fits = noted.isdigit() and int(noted) + size <= self._size
+        total = int(noted) if fits else self._evict(int(self._size * _FULL_AFTER_EVICTION) - size)
+        os.pwrite(size_file, b"%0*d" % (_SIZE_DIGITS, total + size), 0)
+
+    def _evict(self, most: int) -> int:
+        """Remove entries until at most `most` bytes are left. Returns how many are."""
+        entries = []
+        for path in self._folder.glob("*/*.block"):
+            with suppress(FileNotFoundError):
+                status = path.stat()
+                entries.append((status.st_mtime_ns, status.st_size, path))
+        total = sum(size for _, size, _ in entries)
+        for _, size, path in sorted(entries):
+            if total <= most:
+                break
+            path.unlink(missing_ok=True)
+            total -= size
+        return total
+
+
+# The sources of a dataset that was built with --mix, and which of them gave a sample.
+
+
+@dataclass(frozen=True)
+class MixSources:
+    """How the samples of a split were taken from the sources of a mix."""
+
+    names: list[str]
+    """All the sources of the mix. Empty if the split was not made from a mix."""
+    quotas: list[int]
+    """How many samples each of them gave."""
+    shuffle_seed: int | None = None
+
+    @classmethod
+    def of(cls, dataset: OpenDataset, split: str) -> "MixSources":
+        manifest = dataset.manifest
+        names = [source.name for source in manifest.sources]
+        if not names:
+            return cls([], [])
+        if (manifest.splits[split].subset_of or split) == TRAIN:
+            seed = manifest.recipe["seed"] if manifest.recipe["shuffle"] else None
+            return cls(names, [source.samples for source in manifest.sources], seed)
+        # The manifest has the quotas of train alone.
+        orders = indexes.load(dataset.url, manifest).splits
+        quota_by_source = dict(zip(orders[split].sources, orders[split].quotas))
+        quotas = [quota_by_source.get(source, 0) for source in orders[TRAIN].sources]
+        return cls(names, quotas, orders[split].shuffle_seed) if any(quotas) else cls([], [])
+
+    def numbers(self, samples: Array) -> Array:
+        """The source of each of these samples, as an index into `names`. Without names, 0."""
+        if not self.names:
+            return np.zeros(len(samples), np.int64)
+        if self.shuffle_seed is not None:
+            samples = sample_permutation(sum(self.quotas), self.shuffle_seed).inverse(samples)
+        return mixing.sources_at(self.quotas, samples)
+
 
 CACHE_SIZE = "10GB"
 
@@ -69,17 +205,17 @@ class OpenSplit:
         return xxhash.xxh3_128_hexdigest(" ".join(identity).encode())
 
     @cached_property
-    def sources(self) -> Sources:
+    def sources(self) -> MixSources:
         with retrying_for(self._retry_seconds), self.dataset.reading():
-            return Sources.of(self.dataset, self.reader.split.name)
+            return MixSources.of(self.dataset, self.reader.split.name)
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> DatasetShape:
         split = self.reader.split
-        return Shape(self.fingerprint, np.diff(split.first_samples), split.block_samples)
+        return DatasetShape(self.fingerprint, np.diff(split.first_samples), split.block_samples)
 
     @property
-    def marks(self) -> tuple[int | None, int | None] | None:
+    def bos_and_eos(self) -> tuple[int | None, int | None] | None:
         """The BOS and EOS from which segments follow. None if `for_training` always gives masks, or none apply."""
         if self.tokenizer is None or self.reader.split.layout.kind is not TOKENS:
             return None

@@ -8,7 +8,7 @@ import msgspec
 
 from wdsbuild.errors import UsageError, listing, warn
 from wdsbuild.loading.arguments import checked
-from wdsbuild.loading.phase import DatasetCursor, Demand, LoaderCursor, Phase, begin_phase
+from wdsbuild.loading.phase import DatasetCursor, LoaderCursor, Phase, SamplerConfig, begin_phase
 from wdsbuild.options import values
 
 _WITHOUT_PHASE = 1
@@ -41,7 +41,7 @@ class LoaderState(TypedDict):
 class Checkpointer:
     """Makes and loads a Loader's states. It holds the Loader's arguments that a state depends on."""
 
-    config: Demand
+    config: SamplerConfig
     seed: int
     shuffle: bool
     names: Mapping[str, str]
@@ -162,7 +162,7 @@ def _decode_phase(state: Mapping[str, object]) -> Phase:
         raise _damaged(f"its phase is not as expected ({error})") from None
 
 
-def _checked_phase(state: Mapping[str, object], own: Demand, epoch: int, step: int) -> Phase:
+def _checked_phase(state: Mapping[str, object], own: SamplerConfig, epoch: int, step: int) -> Phase:
     """The phase in a state, checked. `own` is the config of the loader that loads it."""
     phase = _decode_phase(state)
     config = phase.config

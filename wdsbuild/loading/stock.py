@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Unpack
 import webdataset as wds
 
 from wdsbuild.errors import UsageError, listing, redact
-from wdsbuild.loading.arguments import checked
-from wdsbuild.loading.keywords import ShardUrls, WebDatasetKeywords
+from wdsbuild.loading.arguments import ShardUrls, WebDatasetKeywords, checked
 from wdsbuild.loading.ranks import Ranks
 from wdsbuild.loading.split import OpenSplit
 from wdsbuild.options import values
-from wdsbuild.options.fields import TRAIN
 from wdsbuild.options.keywords import Location
+from wdsbuild.options.table import TRAIN
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer

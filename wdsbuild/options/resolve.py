@@ -1,11 +1,10 @@
 """From the options that are given to a complete recipe, and the conflicts that no single declaration can state."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from wdsbuild.errors import UsageError, listing
-from wdsbuild.options.fields import OPTIONS, TRAIN, Recipe, flag_of
-from wdsbuild.options.formats import format_conflicts, implied_by_format, split_name_conflicts
 from wdsbuild.options.parsing import Given
+from wdsbuild.options.table import OPTIONS, TRAIN, Recipe, flag_of, rendering_options
 
 DEBUG_DOCUMENTS = 1000
 
@@ -143,3 +142,136 @@ def split_conflicts(recipe: Recipe, splits: Sequence[str], given: Given) -> Iter
     if len(set(every)) < len(every):
         yield f"Each split and subset needs a name of its own, but they are: {listing((*splits, *recipe.subset))}."
     yield from split_name_conflicts(recipe, (*splits, *recipe.subset))
+
+
+# What each value of --format implies, and what it cannot hold. `fields.FORMATS` names them.
+
+
+MEGATRON = "megatron"
+MDS = ("mds", "mds-bytes")
+
+_TAR_COMPRESSIONS = ("gzip", "none")
+_COMPRESSIONS = {
+    "open-lm": ("none",),
+    MEGATRON: ("none",),
+    "mds": ("none", "zstd"),
+    "mds-bytes": ("none", "zstd"),
+    "arrow": ("none", "zstd"),
+    "parquet": ("zstd", "gzip", "none"),
+}
+"""The first is the default."""
+_HOLD_TEXT = (*MDS, "arrow", "parquet")
+"""Those that may be named with --tokenizer none, besides the default."""
+
+
+def implied_by_format(asked: Recipe) -> Given:
+    implied: Given = {"compression": _COMPRESSIONS.get(asked.format, _TAR_COMPRESSIONS)[0]}
+    if asked.format == MEGATRON:
+        implied["pack"] = "none"
+    return implied
+
+
+def format_conflicts(recipe: Recipe, given: Given) -> Iterator[str]:
+    format = f"--format {recipe.format}"
+    compressions = _COMPRESSIONS.get(recipe.format, _TAR_COMPRESSIONS)
+    if recipe.format == "open-lm" and recipe.compression != "none":
+        yield f"open_lm reads only plain .tar shards. Leave out --compression {recipe.compression}."
+    if recipe.compression not in compressions:
+        yield f"{format} takes --compression {' or '.join(compressions)}, not {recipe.compression}."
+    if recipe.stores_text and "format" in given and recipe.format not in _HOLD_TEXT:
+        yield (
+            f"--tokenizer none and {format} do not go together: text shards hold no tokens. "
+            "Leave --format out, or choose mds, arrow or parquet."
+        )
+    if recipe.format == MEGATRON:
+        yield from _megatron_conflicts(recipe, given)
+
+
+def mask_conflicts(recipe: Recipe) -> Iterator[str]:
+    """Where the format's reader would train on what one source's samples mask."""
+    if recipe.stores_text:
+        return
+    if recipe.format in MDS and recipe.has_answers and recipe.pack != "none":
+        yield (
+            "In MDS a fine-tuning sample is the `turns` of one example, which llm-foundry packs by itself. "
+            "Leave out --pack and any source of plain text, or use --format npy, arrow or parquet."
+        )
+    if recipe.format in MDS and not recipe.has_answers and (recipe.boundaries or recipe.pads):
+        yield (
+            "llm-foundry reads no masks beside plain text in MDS. Pack with concat or no-wrap, without --boundaries, "
+            "--remainder pad or any source of examples; or use --format npy, arrow or parquet."
+        )
+    if recipe.format == "open-lm" and (recipe.has_answers or recipe.pads):
+        yield (
+            "open_lm reads no masks, and would train on prompts and padding. Use --format npy, arrow or parquet; "
+            "or for plain text, pack with concat or no-wrap, without --remainder pad."
+        )
+
+
+def split_name_conflicts(recipe: Recipe, splits: Iterable[str]) -> Iterator[str]:
+    """The names for which `load_dataset`, the reader of Parquet, would refuse the whole dataset."""
+    if recipe.format != "parquet":
+        return
+    remedy = "Choose another name, or use --format arrow."
+    seen: dict[str, str] = {}
+    for split in splits:
+        if split.lower() == "all" or "" in split.split("."):
+            yield f"load_dataset cannot read a split named {split!r}. {remedy}"
+        if (other := seen.setdefault(split.replace("-", "_"), split)) != split:
+            yield f"load_dataset allows no dash, so the splits {other!r} and {split!r} would have one name. {remedy}"
+
+
+def _megatron_conflicts(recipe: Recipe, given: Given) -> Iterator[str]:
+    if recipe.has_answers or recipe.boundaries:
+        yield "Megatron's files hold no masks. For masks, use --format npy, arrow or parquet; or mds for fine-tuning."
+    if recipe.pack != "none":
+        yield f"Megatron packs by itself, and would cut the rows of --pack {recipe.pack} out of step. Leave --pack out."
+    if recipe.eos == "none":
+        yield "Megatron finds where documents end by their EOS. Leave --eos none out."
+    if recipe.raw:
+        yield "Megatron's files hold no raw records. Leave --raw out, or use --format arrow or parquet."
+    if recipe.max_tokens or recipe.max_epochs != 1:
+        yield "Megatron samples by itself, so set its --train-samples in place of --max-tokens and --max-epochs."
+    if recipe.shuffle and given.get("mix"):
+        yield "For Megatron, each source of a mix keeps its own files, and Megatron shuffles them. Leave --shuffle out."
+
+
+# Sources of different kinds in one build: plain text, templates and chat. Each takes the options that suit it.
+
+
+def options_per_source(
+    given: Given, tables: Sequence[Given], splits: Sequence[str | None]
+) -> tuple[Given, list[Given]]:
+    """The options of the build as a whole, and those of each source, given the call's and each source's own.
+
+    An option of the call is kept from the sources that it does not suit, if it suits another. `splits` has each
+    source's split, or None where its documents are routed.
+    """
+    if not any(table.keys() & rendering_options() for table in tables):
+        return given, [given | table for table in tables]
+    kinds = [Recipe.of(_overridden(given, table)) for table in tables]
+    if any(kind.has_answers for kind in kinds) and not kinds[0].stores_text and not kinds[0].preference:
+        # The samples of all sources must be alike.
+        given = {"boundaries": True} | ({} if "pack" in given else _default_packing(kinds, splits)) | given
+    suited = {name: suits for name in given if (suits := OPTIONS[name].suits) and any(map(suits, kinds))}
+
+    def own(table: Given) -> Given:
+        options = _overridden(given, table)
+        kind = Recipe.of(options)
+        unsuited = [name for name, suits in suited.items() if name not in table and not suits(kind)]
+        return {name: value for name, value in options.items() if name not in unsuited}
+
+    return own({}), list(map(own, tables))
+
+
+def _default_packing(kinds: Sequence[Recipe], splits: Sequence[str | None]) -> Given:
+    """For a build with examples in it. They share rows only if the train split has plain text."""
+    if any(not kind.has_answers for kind, split in zip(kinds, splits) if split in (None, TRAIN)):
+        return {"pack": "best-fit"}
+    return {"pack": "none", "too_long": "drop"}
+
+
+def _overridden(given: Given, table: Given) -> Given:
+    """A source's `chat` takes the place of the call's template, and the other way round."""
+    replaced = ["template"] * bool(table.get("chat")) + ["chat"] * ("template" in table)
+    return {name: value for name, value in given.items() if name not in replaced} | table

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from wdsbuild.errors import UsageError
 from wdsbuild.packing.packers import concat
-from wdsbuild.packing.pieces import Frame, fill
+from wdsbuild.packing.pieces import SampleShape, fill
 from wdsbuild.rows import IDS, Array, Rows
 
 
@@ -74,7 +74,7 @@ class Buffer:
         documents = self._remove(self._tokens - left_over)
         if not masks and documents.tokens % self.max_context == 0:  # Then the contexts are these very arrays.
             return Rows(documents.columns, np.full(documents.tokens // self.max_context, self.max_context))
-        frame = Frame(self.max_context, masks, pad_id or 0)
+        frame = SampleShape(self.max_context, masks, pad_id or 0)
         return fill(documents, concat(documents.lengths, self.max_context), frame)
 
     def _remove(self, tokens: int) -> Rows:

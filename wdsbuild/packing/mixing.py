@@ -1,6 +1,6 @@
 """Mixing by index arithmetic: how many samples each source gives, which ones, and at which positions.
 
-A source has one turn for each sample that it gives. A pass is a run of turns that takes no sample twice.
+A source has one draw for each sample that it gives. A pass is a run of draws that takes no sample twice.
 """
 
 from collections.abc import Iterator, Sequence
@@ -29,15 +29,15 @@ def largest_total(available: Sequence[int], shares: Sequence[Fraction]) -> int:
 
 
 def interleave(counts: Sequence[int], start: int, stop: int) -> tuple[Array, list[range]]:
-    """For the positions from `start` to `stop`: the source of each, and which of its turns each source takes there.
+    """For the positions from `start` to `stop`: the source of each, and which of its draws each source takes there.
 
-    A source's turn j is due at the time (j + 1/2) / count, and the earliest goes first.
+    A source's draw j is due at the time (j + 1/2) / count, and the earliest goes first.
     """
     total = sum(counts)
-    margin = len(counts) + 1  # No turn lands this far from the position at which it is due.
+    margin = len(counts) + 1  # No draw lands this far from the position at which it is due.
 
     def due_before(position: int) -> list[int]:
-        """For each source, how many of its turns are due before the time `position / total`."""
+        """For each source, how many of its draws are due before the time `position / total`."""
         return [min(max((2 * position * count + total - 1) // (2 * total), 0), count) for count in counts]
 
     firsts = due_before(start - margin)
@@ -62,13 +62,13 @@ def sources_at(counts: Sequence[int], positions: Array) -> Array:
     total = sum(counts)
     dtype = np.int64 if total < 2**30 else object  # Python's integers cannot overflow.
     quotas = np.array(counts, dtype)
-    # Start with the turns that are due a margin earlier, as `interleave` does, and then take one turn at a time.
+    # Start with the draws that are due a margin earlier, as `interleave` does, and then take one draw at a time.
     earlier = np.maximum(positions - len(counts) - 1, 0).astype(dtype)
     taken = ((2 * earlier[:, None] * quotas + total - 1) // (2 * total)).astype(np.int64)
-    turns_left = positions - taken.sum(axis=1)
+    draws_left = positions - taken.sum(axis=1)
     sources = np.zeros(len(positions), np.int64)
-    for turn in range(turns_left.max(initial=0) + 1):
-        rows = np.flatnonzero(turns_left >= turn)
+    for draw in range(draws_left.max(initial=0) + 1):
+        rows = np.flatnonzero(draws_left >= draw)
         times = np.where(taken[rows] < counts, (taken[rows] + 0.5) / np.maximum(counts, 1), np.inf)
         sources[rows] = times.argmin(axis=1)
         taken[rows, sources[rows]] += 1
@@ -76,10 +76,10 @@ def sources_at(counts: Sequence[int], positions: Array) -> Array:
 
 
 def end_to_end(counts: Sequence[int], start: int, stop: int) -> tuple[Array, list[range]]:
-    """As `interleave`, where each source takes all its turns before the next one begins.
+    """As `interleave`, where each source takes all its draws before the next one begins.
 
-    >>> sources, turns = end_to_end([2, 0, 3], 1, 4)
-    >>> sources.tolist(), turns
+    >>> sources, draws = end_to_end([2, 0, 3], 1, 4)
+    >>> sources.tolist(), draws
     ([0, 2, 2], [range(1, 2), range(0, 0), range(0, 2)])
     """
     firsts = offsets_of(counts)[:-1]
@@ -88,65 +88,65 @@ def end_to_end(counts: Sequence[int], start: int, stop: int) -> tuple[Array, lis
     return np.repeat(np.arange(len(counts)), ends - begins), list(map(range, begins.tolist(), ends.tolist()))
 
 
-def choose(available: int, quota: int, turns: range) -> Iterator[Array]:
-    """The samples that a source gives on these turns, as rising runs.
+def choose(available: int, quota: int, draws: range) -> Iterator[Array]:
+    """The samples that a source gives on these draws, as rising runs.
 
     It makes whole passes while it can. The last, partial pass strides over the source's whole extent.
     """
-    start = turns.start
-    while start < turns.stop:
+    start = draws.start
+    while start < draws.stop:
         pass_start = start - start % available
         wanted = min(available, quota - pass_start)
-        stop = min(turns.stop, pass_start + wanted)
-        # Turn j takes sample (2j + 1) * available // (2 * wanted).
-        # The first turn is worked out in Python's integers, so that int64 cannot overflow.
+        stop = min(draws.stop, pass_start + wanted)
+        # Draw j takes sample (2j + 1) * available // (2 * wanted).
+        # The first draw is worked out in Python's integers, so that int64 cannot overflow.
         first, carry = divmod((2 * (start - pass_start) + 1) * available, 2 * wanted)
         yield first + (carry + 2 * available * np.arange(stop - start)) // (2 * wanted)
         start = stop
 
 
 def times_chosen(available: int, quota: int, samples: Array) -> Array:
-    """How often `choose` gives each of `samples`, over all of a source's turns.
+    """How often `choose` gives each of `samples`, over all of a source's draws.
 
     >>> times_chosen(available=4, quota=6, samples=np.arange(4)).tolist()
     [1, 2, 1, 2]
     """
     whole_passes, wanted = divmod(quota, available)
-    times: Array = whole_passes + (turn_in_pass(available, wanted, samples) >= 0)
+    times: Array = whole_passes + (draw_in_pass(available, wanted, samples) >= 0)
     return times
 
 
-def turn_in_pass(available: int, wanted: int, samples: Array) -> Array:
-    """For each of `samples`, the turn that takes it in a pass of `wanted` turns, or -1 if none does."""
+def draw_in_pass(available: int, wanted: int, samples: Array) -> Array:
+    """For each of `samples`, the draw that takes it in a pass of `wanted` draws, or -1 if none does."""
     exact = samples.astype(np.int64 if available < 2**30 else object)  # Python's integers cannot overflow.
-    # The formula in `choose`, solved for the turn and rounded up.
-    turns = -((available - 2 * wanted * exact) // (2 * available))
-    is_taken = (2 * turns + 1) * available < 2 * wanted * (exact + 1)
-    return np.where(is_taken, turns, -1).astype(np.int64)
+    # The formula in `choose`, solved for the draw and rounded up.
+    draws = -((available - 2 * wanted * exact) // (2 * available))
+    is_taken = (2 * draws + 1) * available < 2 * wanted * (exact + 1)
+    return np.where(is_taken, draws, -1).astype(np.int64)
 
 
-def turns_of(available: int, quota: int, samples: Array) -> tuple[Array, Array]:
-    """Each turn on which `choose` gives one of `samples`: the index of that in `samples`, and the turn.
+def draws_of(available: int, quota: int, samples: Array) -> tuple[Array, Array]:
+    """Each draw on which `choose` gives one of `samples`: the index of that in `samples`, and the draw.
 
-    >>> [found.tolist() for found in turns_of(available=4, quota=6, samples=np.array([0, 1]))]
+    >>> [found.tolist() for found in draws_of(available=4, quota=6, samples=np.array([0, 1]))]
     [[0, 1, 1], [0, 1, 4]]
     """
     whole_passes, wanted = divmod(quota, available)
-    last_turns = turn_in_pass(available, wanted, samples)
-    in_last_pass = np.flatnonzero(last_turns >= 0)
+    last_draws = draw_in_pass(available, wanted, samples)
+    in_last_pass = np.flatnonzero(last_draws >= 0)
     indexes = [np.arange(len(samples))] * whole_passes + [in_last_pass]
-    turns = [samples + number * available for number in range(whole_passes)]
-    turns.append(last_turns[in_last_pass] + whole_passes * available)
-    return np.concatenate(indexes), np.concatenate(turns)
+    draws = [samples + number * available for number in range(whole_passes)]
+    draws.append(last_draws[in_last_pass] + whole_passes * available)
+    return np.concatenate(indexes), np.concatenate(draws)
 
 
-def positions_of(counts: Sequence[int], source: int, turns: Array) -> Array:
-    """The positions that `interleave` gives to these turns of one source."""
-    positions = turns.copy()
-    due = (turns + 0.5) / (counts[source] or 1)
+def positions_of(counts: Sequence[int], source: int, draws: Array) -> Array:
+    """The positions that `interleave` gives to these draws of one source."""
+    positions = draws.copy()
+    due = (draws + 0.5) / (counts[source] or 1)
     for other, count in enumerate(counts):
         if other != source and count:
-            # The other's turns near that time are compared one by one, so that rounding goes as in `interleave`.
+            # The other's draws near that time are compared one by one, so that rounding goes as in `interleave`.
             earlier = np.clip((due * count).astype(np.int64) - 2, 0, count)
             near = (earlier[:, None] + np.arange(4) + 0.5) / count
             goes_first = near <= due[:, None] if other < source else near < due[:, None]

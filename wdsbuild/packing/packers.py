@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from wdsbuild.options.fields import Recipe
+from wdsbuild.options.table import Recipe
 from wdsbuild.packing.pieces import Pieces
 from wdsbuild.rows import Array, offsets_of
 

@@ -20,7 +20,7 @@ class Permutation:
         index_bits = (size - 1).bit_length()
         self._half_bits = np.uint64(max(_LEAST_HALF_BITS, (index_bits + 1) // 2))
         label = ":".join(map(str, seeds)).encode()
-        self._keys = [np.uint64(xxhash.xxh3_64_intdigest(label, seed=turn)) for turn in range(_ROUNDS)]
+        self._keys = [np.uint64(xxhash.xxh3_64_intdigest(label, seed=number)) for number in range(_ROUNDS)]
 
     def __call__(self, indices: Array) -> Array:
         return self._walk(indices, self._keys)

@@ -46,7 +46,7 @@ class Pieces:
 
 
 @dataclass(frozen=True)
-class Frame:
+class SampleShape:
     """What the pieces are copied into."""
 
     width: int | None
@@ -56,12 +56,12 @@ class Frame:
     pad_id: int = 0
 
 
-def fill(documents: Rows, pieces: Pieces, frame: Frame) -> Rows:
+def fill(documents: Rows, pieces: Pieces, frame: SampleShape) -> Rows:
     """Copy every column of `documents` into samples. Padding has the pad id, and 0 in every other column.
 
     >>> documents = Rows({IDS: np.array([1, 2, 3, 4, 5])}, lengths=np.array([2, 3]))
     >>> pieces = Pieces.end_to_end(*np.array([[0, 1], [1, 0], [0, 0], [3, 2]]))
-    >>> samples = fill(documents, pieces, Frame(width=4, masks=True, pad_id=9))
+    >>> samples = fill(documents, pieces, SampleShape(width=4, masks=True, pad_id=9))
     >>> samples.matrix(IDS).tolist(), samples.matrix(MASK).tolist()
     ([[3, 4, 5, 9], [1, 2, 9, 9]], [[1, 1, 1, 0], [1, 1, 0, 0]])
     """

@@ -9,11 +9,11 @@ join.py       puts given stores and tokenized files in order, and applies limits
 prepare.py    the start of both commands: parse, find, resolve, load
 stages.py     the options, resolved into what each stage takes
 identity.py   the keys by which a build and its saved work are known
-parcels.py    cuts sources into the inputs of tokenizing tasks; collect.py puts their results in order
+units.py    cuts sources into the inputs of tokenizing tasks; collect.py puts their results in order
 readers.py    who reads each group of files: a worker, a feeder or the driver
 no_wrap.py    counts what --pack no-wrap cuts; ragged.py sizes shards of whole documents
 quotas.py     how many train samples each source gives
-select/       gives each document a verdict: its split, and how much of it is kept
+select/       gives each document a assignment: its split, and how much of it is kept
 samples/      the packed, mixed and shuffled samples of a split, of which any range can be read
 provenance/   writes where each token came from, and counts what sampling left out
 planning.py   the stages from the store to the plan, which --dry-run runs too

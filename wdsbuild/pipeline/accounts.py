@@ -9,14 +9,18 @@ import msgspec
 
 from wdsbuild.containers.base import Shard
 from wdsbuild.curation.benchmark import BenchmarkCounts
-from wdsbuild.dataset.ledger import TOP_MATCHES, DocumentLedger, Ledger, Losses, TokenLedger
 from wdsbuild.dataset.manifest import (
     FORMAT_VERSION,
+    TOP_MATCHES,
     Curation,
+    DocumentLedger,
+    Ledger,
+    Losses,
     Manifest,
     MixedSource,
     Split,
     TokenizerInfo,
+    TokenLedger,
     curation_options,
     for_manifest,
     recorded_options,
@@ -25,21 +29,21 @@ from wdsbuild.dataset.manifest import (
 )
 from wdsbuild.dataset.provenance.index import PROVENANCE_VERSION, Checksum, Index, SampleOrder, shards_hash
 from wdsbuild.documents import Tally
-from wdsbuild.options.fields import TRAIN, Reading, Recipe
+from wdsbuild.options.table import TRAIN, Reading, Recipe
 from wdsbuild.packing import mixing
-from wdsbuild.pipeline.collect import Tokenized
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.plan import SplitPlan
-from wdsbuild.pipeline.provenance.volumes import UsageTable, usage_of
+from wdsbuild.pipeline.provenance import UsageTable, usage_of
 from wdsbuild.pipeline.select.selection import Selection
 from wdsbuild.pipeline.source import Source
+from wdsbuild.pipeline.tokenize import Tokenized
 from wdsbuild.pipeline.write import Receipts, ShardReceipt
 from wdsbuild.tokenizing.tokenizer import Tokenizer
 from wdsbuild.tokens.section import Counts
 
 
 @dataclass(frozen=True)
-class Accounts:
+class Accounting:
     """What the stages have counted, before any shard is written."""
 
     job: Job

@@ -9,14 +9,14 @@ from wdsbuild.dataset import lists
 from wdsbuild.dataset.manifest import MANIFEST
 from wdsbuild.documents import CONTAMINATED
 from wdsbuild.errors import InputError, UsageError, listing
-from wdsbuild.options.fields import TRAIN, Recipe
-from wdsbuild.pipeline.accounts import Accounts
-from wdsbuild.pipeline.collect import Tokenized
+from wdsbuild.options.table import TRAIN, Recipe
+from wdsbuild.pipeline.accounts import Accounting
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.plan import Planner, SplitPlan
-from wdsbuild.pipeline.samples.packed import Packed
+from wdsbuild.pipeline.samples import PackedSamples
 from wdsbuild.pipeline.select.selection import Selection
 from wdsbuild.pipeline.source import Source
+from wdsbuild.pipeline.tokenize import Tokenized
 from wdsbuild.tokens.section import Counts
 
 _NOTABLE_LOSS = 0.05
@@ -90,7 +90,7 @@ def on_reading(counts: Counts) -> Iterator[str]:
     """Warnings about what was read and tokenized."""
     tally = counts.tally
     yield from tally.warnings
-    yield from remarks.warnings_on(tally.remarks)
+    yield from remarks.warning_lines(tally.remarks)
     if counts.unknown_tokens > _NOTABLE_UNKNOWN * counts.tokens:
         yield (
             f"{counts.unknown_tokens / counts.tokens:.1%} of the tokens are the unknown token, and the text that they "
@@ -111,7 +111,7 @@ def on_reading(counts: Counts) -> Iterator[str]:
 
 
 def refuse_emptied_sources(
-    sources: Sequence[Source], tokenized: Sequence[Tokenized], selection: Selection, train: Sequence[Packed]
+    sources: Sequence[Source], tokenized: Sequence[Tokenized], selection: Selection, train: Sequence[PackedSamples]
 ) -> None:
     """Refuse a mix with a source that gives no train sample because most of its records were dropped."""
     if not any(packed.count for packed in train):
@@ -133,7 +133,7 @@ def refuse_emptied_sources(
             )
 
 
-def on_plan(accounts: Accounts) -> Iterator[str]:
+def on_plan(accounts: Accounting) -> Iterator[str]:
     """Warnings about the samples that will be written. Raises InputError if there is nothing to train on."""
     recipe = accounts.recipe
     counts = accounts.counts()
@@ -204,7 +204,7 @@ def no_documents(counts: Counts, names: str) -> str:
     return f"No documents were found in {names}.{skipped}{problem}"
 
 
-def _why_empty(accounts: Accounts, plan: SplitPlan) -> str:
+def _why_empty(accounts: Accounting, plan: SplitPlan) -> str:
     sources = [source for source in accounts.job.sources if plan.name in source.route.splits]
     names = listing([one.name for source in sources for one in source.inputs], 5)
     counts = accounts.counts()
@@ -213,7 +213,7 @@ def _why_empty(accounts: Accounts, plan: SplitPlan) -> str:
     return f"No {plan.name} sample could be made from {names}: {_shortfall(accounts, plan)}"
 
 
-def _shortfall(accounts: Accounts, plan: SplitPlan) -> str:
+def _shortfall(accounts: Accounting, plan: SplitPlan) -> str:
     recipe = accounts.recipe
     dropped = accounts.losses(plan).documents
     remedies = _remedies({reason for reason in dropped if reason != "in_other_split" or plan.name == TRAIN})

@@ -17,19 +17,14 @@ from wdsbuild.pipeline.dry_run import dry_run
 from wdsbuild.pipeline.identity import claim_of, file_groups, tokenizer_copies
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.join import tokenize_sources
-from wdsbuild.pipeline.parcels import known_size
 from wdsbuild.pipeline.plan import SplitPlan
-from wdsbuild.pipeline.planning import plan_build
 from wdsbuild.pipeline.prepare import prepare
-from wdsbuild.pipeline.provenance.funnel import write_funnels
-from wdsbuild.pipeline.provenance.ids import write_id_tables
-from wdsbuild.pipeline.provenance.volumes import cut_into_volumes, volume_tasks
-from wdsbuild.pipeline.record_types import with_record_types
-from wdsbuild.pipeline.samples import Samples
-from wdsbuild.pipeline.samples.shuffled import shuffle
+from wdsbuild.pipeline.provenance import cut_into_volumes, volume_tasks, write_funnels, write_id_tables
+from wdsbuild.pipeline.samples import Samples, shuffle
 from wdsbuild.pipeline.space import DiskWatch
-from wdsbuild.pipeline.stages import Stages
-from wdsbuild.pipeline.write import Receipts, shard_tasks, write
+from wdsbuild.pipeline.stages import Stages, plan_build
+from wdsbuild.pipeline.work_units import known_size
+from wdsbuild.pipeline.write import Receipts, shard_tasks, with_record_types, write
 from wdsbuild.version import __version__
 
 

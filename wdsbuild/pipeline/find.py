@@ -12,15 +12,15 @@ from wdsbuild.inputs.files import InputFile, by_origin
 from wdsbuild.inputs.find.given import find_files
 from wdsbuild.inputs.find.ours import StoreFolder
 from wdsbuild.inputs.find.paths import identity, within
-from wdsbuild.inputs.limits import ALL
+from wdsbuild.inputs.read import ALL
 from wdsbuild.inputs.splits import shell_words, shortened
-from wdsbuild.options.fields import TRAIN, flag_of, tokenize_options
 from wdsbuild.options.parsing import Given, parse
-from wdsbuild.pipeline import agreement
-from wdsbuild.pipeline.earlier import validation_brought
+from wdsbuild.options.table import TRAIN, flag_of, tokenize_options
+from wdsbuild.pipeline import inherit
+from wdsbuild.pipeline.inherit import validation_brought
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.source import Input, Source, naming
-from wdsbuild.store.opened import OpenStore
+from wdsbuild.store.manifest import OpenStore
 
 _Listed = tuple[list[InputFile], list[str]]
 """A source's files, and the names of those that are passed over."""
@@ -39,8 +39,8 @@ def find_for_build(job: Job) -> None:
     for source in job.sources:
         with naming(source.table):
             for store in source.stores:
-                agreement.check_reading(store, source, given, text_anywhere=job.has_text)
-    brought = agreement.options_brought(job.sources, given)
+                inherit.check_reading(store, source, given, text_anywhere=job.has_text)
+    brought = inherit.options_brought(job.sources, given)
     job.earlier = open_earlier(given.get("after", ()), given.get("exclude", ()))
     store_seed = job.stores[0].manifest.options["split_seed"] if job.stores else None
     job.given = given | implied | brought | validation_brought(job.earlier, job.sources, given, store_seed)

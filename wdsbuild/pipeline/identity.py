@@ -15,12 +15,12 @@ from wdsbuild.inputs.files import InputFile
 from wdsbuild.inputs.find.ours import SECTION_FOLDER, SECTION_TABLE
 from wdsbuild.inputs.parts import parts_of
 from wdsbuild.inputs.read import Parser
-from wdsbuild.options.fields import OPTIONS, Recipe
 from wdsbuild.options.option import Stage
+from wdsbuild.options.table import OPTIONS, Recipe
 from wdsbuild.pipeline.job import Job
-from wdsbuild.pipeline.parcels import FileGroup, group_files
 from wdsbuild.pipeline.source import Source
-from wdsbuild.store.opened import OpenStore
+from wdsbuild.pipeline.work_units import FileGroup, group_files
+from wdsbuild.store.manifest import OpenStore
 from wdsbuild.tokenizing.tokenizer import Tokenizer
 from wdsbuild.tokens.section import STORE_VERSION
 from wdsbuild.version import __version__

@@ -8,21 +8,25 @@ from dataclasses import dataclass, field
 from wdsbuild import storage
 from wdsbuild.dataset.earlier import Earlier
 from wdsbuild.dataset.manifest import MANIFEST
-from wdsbuild.dataset.run import RunInputs
+from wdsbuild.dataset.publish import RunInputs
 from wdsbuild.errors import UsageError
 from wdsbuild.execution.progress import Progress
 from wdsbuild.execution.runner import Runner, start_executor
-from wdsbuild.execution.work import Work
+from wdsbuild.execution.work import WorkDirectory
 from wdsbuild.fingerprints import digest
-from wdsbuild.options.config import with_config
-from wdsbuild.options.fields import OPTIONS, VALIDATION, Reading, Recipe, Runtime, flag_of
-from wdsbuild.options.formats import mask_conflicts
-from wdsbuild.options.kinds import shared_out
-from wdsbuild.options.parsing import Given, parse
-from wdsbuild.options.resolve import recipe_of, refuse, split_conflicts, validation_conflicts
+from wdsbuild.options.parsing import Given, parse, with_config
+from wdsbuild.options.resolve import (
+    mask_conflicts,
+    options_per_source,
+    recipe_of,
+    refuse,
+    split_conflicts,
+    validation_conflicts,
+)
+from wdsbuild.options.table import OPTIONS, VALIDATION, Reading, Recipe, Runtime, flag_of
 from wdsbuild.pipeline.source import Source, given_sources, naming, validation_splits
 from wdsbuild.storage.base import root_of
-from wdsbuild.store.opened import OpenStore
+from wdsbuild.store.manifest import OpenStore
 from wdsbuild.tokenizing.tokenizer import Tokenizer
 
 
@@ -128,7 +132,7 @@ class Job:
     def runner(self, work_url: str, folders: Sequence[tuple[str, str]]) -> Iterator[Runner]:
         """Start the workers. They must be able to see `folders`, each given with what it is."""
         with start_executor(self.runtime, folders, self.probed_files, self.may_fork) as executor:
-            yield Runner(executor, self.progress, Work(work_url), self.runtime.memory)
+            yield Runner(executor, self.progress, WorkDirectory(work_url), self.runtime.memory)
 
 
 def parse_call(inputs: object, out: object, options: Mapping[str, object]) -> Job:
@@ -147,7 +151,9 @@ def parse_call(inputs: object, out: object, options: Mapping[str, object]) -> Jo
 def resolve(job: Job) -> None:
     """Give the job and each source their complete options, and refuse those that make no sense."""
     sources = job.sources
-    given, by_source = shared_out(job.given, [source.options for source in sources], [one.split for one in sources])
+    given, by_source = options_per_source(
+        job.given, [source.options for source in sources], [one.split for one in sources]
+    )
     job.recipe = recipe_of(given)
     job.runtime = Runtime.of(given)
     refuse(validation_conflicts(job.recipe, given))

@@ -8,17 +8,15 @@ from dataclasses import replace
 import numpy as np
 
 from wdsbuild.execution.runner import Runner
-from wdsbuild.inputs.limits import ALL
-from wdsbuild.pipeline.collect import Tokenized
+from wdsbuild.inputs.read import ALL
 from wdsbuild.pipeline.job import Job
-from wdsbuild.pipeline.parcels import FileGroup
-from wdsbuild.pipeline.select.route import Route
+from wdsbuild.pipeline.select.routing import Route
 from wdsbuild.pipeline.source import Source
-from wdsbuild.pipeline.tokenize import Tokenizing, tokenize
+from wdsbuild.pipeline.tokenize import Tokenized, Tokenizing, tokenize
+from wdsbuild.pipeline.work_units import FileGroup
 from wdsbuild.tokens.columns import ROUTING
-from wdsbuild.tokens.limited import CUT, LimitedSection
 from wdsbuild.tokens.section import Counts, Summary
-from wdsbuild.tokens.store import TokenStore
+from wdsbuild.tokens.store import CUT, LimitedSection, TokenStore
 
 
 def tokenizing_of(job: Job) -> list[Tokenizing]:

@@ -16,12 +16,12 @@ from wdsbuild.inputs.find.ours import SECTION_FOLDER
 from wdsbuild.options.keywords import Inputs, Location, TokenizeKeywords
 from wdsbuild.pipeline import advice
 from wdsbuild.pipeline.accounts import benchmarks_of, tokenizer_info
-from wdsbuild.pipeline.collect import Tokenized
 from wdsbuild.pipeline.identity import file_groups, store_claim_of, store_options, tokenizer_copies
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.join import tokenize_sources
 from wdsbuild.pipeline.prepare import prepare
 from wdsbuild.pipeline.source import Source
+from wdsbuild.pipeline.tokenize import Tokenized
 from wdsbuild.store.manifest import CHAT_TEMPLATE, SectionTotals, StoreManifest, encode_table
 from wdsbuild.store.output import folder_for_sections, publish, up_to_date
 from wdsbuild.tokens.section import STORE_VERSION, Counts

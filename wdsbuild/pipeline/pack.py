@@ -4,26 +4,26 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from wdsbuild.containers.layout import Layout
-from wdsbuild.dataset.ledger import Losses
+from wdsbuild.dataset.manifest import Losses
 from wdsbuild.execution.runner import Runner
-from wdsbuild.options.fields import Recipe
-from wdsbuild.packing.packers import PACKERS, Packer, one_per_sample
-from wdsbuild.packing.pieces import Frame
-from wdsbuild.pipeline.no_wrap import without_overflow
-from wdsbuild.pipeline.samples import TYPICAL_WIDTH
-from wdsbuild.pipeline.samples.packed import Concatenated, Packed, Windowed
+from wdsbuild.options.table import Recipe
+from wdsbuild.packing.packers import PACKERS, Packer, no_wrap, one_per_sample
+from wdsbuild.packing.pieces import SampleShape
+from wdsbuild.pipeline.samples import TYPICAL_WIDTH, ConcatenatedSamples, PackedSamples, WindowedSamples
 from wdsbuild.pipeline.select.kept import KeptDocuments
-from wdsbuild.pipeline.select.route import Route
+from wdsbuild.pipeline.select.routing import Route
 from wdsbuild.pipeline.select.selection import Selection
-from wdsbuild.rows import offsets_of
+from wdsbuild.rows import Array, offsets_of
 
 
 @dataclass(frozen=True)
-class Packing:
+class PackConfig:
     """How the documents of one split fill its samples."""
 
-    frame: Frame
+    frame: SampleShape
     packer: Packer | None
     """None for concatenation."""
     wraps: bool
@@ -31,10 +31,10 @@ class Packing:
     pads_remainder: bool
 
     @classmethod
-    def of(cls, recipe: Recipe, layout: Layout, pad_id: int) -> "Packing":
+    def of(cls, recipe: Recipe, layout: Layout, pad_id: int) -> "PackConfig":
         packer = PACKERS[recipe.pack](recipe) if recipe.pack in PACKERS else None
         return cls(
-            frame=Frame(layout.length, layout.masks, pad_id),
+            frame=SampleShape(layout.length, layout.masks, pad_id),
             packer=one_per_sample if layout.length is None else packer,
             wraps=recipe.pack != "no-wrap",
             pads_remainder=recipe.remainder == "pad",
@@ -47,8 +47,8 @@ def window_tokens(width: int) -> int:
 
 
 def pack_all(
-    runner: Runner, selection: Selection, routes: Sequence[Route], packing: Mapping[str, Packing]
-) -> dict[str, list[Packed]]:
+    runner: Runner, selection: Selection, routes: Sequence[Route], packing: Mapping[str, PackConfig]
+) -> dict[str, list[PackedSamples]]:
     """For each split, the samples of each source that can reach it. `routes` has an entry for each source."""
     return {
         split: [
@@ -60,7 +60,7 @@ def pack_all(
     }
 
 
-def _pack(runner: Runner, documents: KeptDocuments, packing: Packing) -> Packed:
+def _pack(runner: Runner, documents: KeptDocuments, packing: PackConfig) -> PackedSamples:
     if packing.packer:
         return _windowed(runner, documents, packing.packer, packing.frame)
     width = packing.frame.width
@@ -73,18 +73,85 @@ def _pack(runner: Runner, documents: KeptDocuments, packing: Packing) -> Packed:
     remainder = 0 if packing.pads_remainder else documents.tokens % width
     losses.count("remainder", tokens=remainder)
     tokens = documents.tokens - remainder
-    return Concatenated(documents, packing.frame, -(-tokens // width), tokens, losses, width)
+    return ConcatenatedSamples(documents, packing.frame, -(-tokens // width), tokens, losses, width)
 
 
-def _windowed(runner: Runner, documents: KeptDocuments, packer: Packer, frame: Frame) -> Windowed:
+def _windowed(runner: Runner, documents: KeptDocuments, packer: Packer, frame: SampleShape) -> WindowedSamples:
     size = window_tokens(frame.width or TYPICAL_WIDTH)
     starts = range(0, documents.tokens, size)
     tasks = (partial(_count_samples, documents.around(start, start + size), packer, start, size) for start in starts)
     counts = dict(runner.executor.run(tasks))
     firsts = offsets_of([counts[window] for window in range(len(starts))])
-    return Windowed(documents, frame, int(firsts[-1]), documents.tokens, Losses(), packer, size, firsts)
+    return WindowedSamples(documents, frame, int(firsts[-1]), documents.tokens, Losses(), packer, size, firsts)
 
 
 def _count_samples(documents: KeptDocuments, packer: Packer, start: int, size: int) -> Iterator[int]:
     lengths = documents.starting_between(start, start + size).length
     yield packer(lengths).samples if len(lengths) else 0
+
+
+# --pack no-wrap, counted by tasks.
+#
+# Where a document is cut depends on all before it. But a run of documents ends in a way that depends only on which of
+# them fills the first sample. So one round of tasks finds each possible ending, the driver chains them, and a second
+# round counts the tokens.
+
+
+def without_overflow(runner: Runner, documents: KeptDocuments, width: int) -> tuple[KeptDocuments, int]:
+    """The documents, each cut at the end of the sample that it starts in; and how many were cut."""
+    runs = documents.in_runs(runner.task_bytes)
+    endings = dict(runner.executor.run(partial(_endings_of, run, width) for run in runs[:-1]))
+    filled = [0]  # For each run, the tokens that are in its first sample before it.
+    for number in range(len(endings)):
+        filled.append(endings[number].after(filled[-1]))
+    counted = dict(runner.executor.run(partial(_count, run, width, own) for run, own in zip(runs, filled)))
+    tokens = np.array([own for number in range(len(runs)) for own in counted[number][0]], np.int64)
+    return documents.cut_at(width, tokens), sum(cut for _, cut in counted.values())
+
+
+@dataclass(frozen=True)
+class Endings:
+    """How full a run of documents leaves its last sample.
+
+    >>> endings = Endings.of(np.array([5, 5, 3]), width=8)
+    >>> [endings.after(filled) for filled in (0, 2, 3)]
+    [3, 3, 0]
+    """
+
+    width: int
+    ends: Array
+    """Where each document ends that may fill the first sample."""
+    left: Array
+    """The tokens in the last sample, if that document does."""
+
+    @classmethod
+    def of(cls, lengths: Array, width: int) -> "Endings":
+        edges = offsets_of(lengths)
+        # For a sample that starts with each document: the one that starts the next sample, or itself if there is none.
+        following = np.searchsorted(edges, edges + width)
+        last = np.where(following < len(edges), following, np.arange(len(edges)))
+        while not np.array_equal(further := last[last], last):
+            last = further
+        candidates = slice(1, int(following[0]) + 1)
+        return cls(width, edges[candidates].copy(), edges[-1] - edges[last[candidates]])
+
+    def after(self, filled: int) -> int:
+        """Given the tokens that are in the first sample before the run."""
+        filler = int(np.searchsorted(self.ends, self.width - filled))
+        return int(self.left[filler] if filler < len(self.ends) else filled + self.ends[-1])
+
+
+def _endings_of(run: KeptDocuments, width: int) -> Iterator[Endings]:
+    yield Endings.of(np.concatenate(run.lengths()), width)
+
+
+def _count(run: KeptDocuments, width: int, position: int) -> Iterator[tuple[list[int], int]]:
+    """The tokens that each section keeps, and how many documents are cut."""
+    tokens = []
+    cut = 0
+    for lengths in run.lengths():
+        kept = no_wrap(lengths, width, position)
+        cut += int(np.count_nonzero(kept < lengths))
+        tokens.append(int(kept.sum()))
+        position += tokens[-1]
+    yield tokens, cut

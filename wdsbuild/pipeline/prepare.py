@@ -6,15 +6,13 @@ from dataclasses import replace
 from wdsbuild.curation.steps import Curator
 from wdsbuild.dataset.earlier import check_comparable
 from wdsbuild.documents import Content, Tally, text_of
-from wdsbuild.encoders.raw import RawEncoder
-from wdsbuild.encoders.table import encoder_for
+from wdsbuild.encoders.encoder import RawEncoder, encoder_for
 from wdsbuild.errors import InputError, UsageError, listing, warn
 from wdsbuild.execution.machine import has_one_thread
 from wdsbuild.inputs.find.paths import identity
-from wdsbuild.inputs.needed import lacking_fields
-from wdsbuild.inputs.read import Parser
-from wdsbuild.options.fields import TRAIN
-from wdsbuild.pipeline import agreement
+from wdsbuild.inputs.read import Parser, lacking_fields
+from wdsbuild.options.table import TRAIN
+from wdsbuild.pipeline import inherit
 from wdsbuild.pipeline.find import find_for_build, find_for_store
 from wdsbuild.pipeline.job import Job, parse_call, resolve
 from wdsbuild.pipeline.source import Source, naming
@@ -88,16 +86,16 @@ def _load_source(source: Source, tokenizer: Tokenizer | None, curator: Curator) 
     recipe = source.recipe
     encoder = encoder_for(recipe, tokenizer, curator.used_fields(reading))
     if tokenizer and source.stores:
-        agreement.check_encoder(source.stores[0], recipe, tokenizer, encoder)
+        inherit.check_encoder(source.stores[0], recipe, tokenizer, encoder)
     source.encoder = RawEncoder(encoder) if source.is_raw else encoder
-    picker = source.encoder.picker(reading.text_key)
-    parser = curator.parser(reading, picker, minhash=recipe.near_dedup)
-    source.parser = parser if source.files else Parser(picker, source.stores[0].reading)
+    mapper = source.encoder.mapper(reading.text_key)
+    parser = curator.parser(reading, mapper, minhash=recipe.near_dedup)
+    source.parser = parser if source.files else Parser(mapper, source.stores[0].reading)
     source.fingerprints = curator.fingerprints(reading)
     benchmark = curator.benchmark(reading)
     source.benchmark = benchmark.counts if benchmark and source.files else None
     for store in source.stores:
-        agreement.check_curation(store, source.fingerprints, recipe.near_dedup)
+        inherit.check_curation(store, source.fingerprints, recipe.near_dedup)
 
 
 def _is_the_benchmark(source: Source, curator: Curator) -> bool:

@@ -9,22 +9,20 @@ from functools import partial
 from urllib.parse import urlsplit
 
 from wdsbuild.curation.benchmark import BenchmarkCounts
-from wdsbuild.dataset.run import load_inputs
+from wdsbuild.dataset.publish import load_inputs
 from wdsbuild.documents import Tally
-from wdsbuild.encoders.base import Encoder
+from wdsbuild.encoders.encoder import Encoder
 from wdsbuild.errors import Error, InputError, UsageError, listing
 from wdsbuild.inputs.files import InputFile
-from wdsbuild.inputs.limits import ALL, Limits
-from wdsbuild.inputs.needed import refuse_lacking_fields
-from wdsbuild.inputs.places import Located
-from wdsbuild.inputs.read import Parser
+from wdsbuild.inputs.places import InputLocations
+from wdsbuild.inputs.read import ALL, Limits, Parser, refuse_lacking_fields
 from wdsbuild.options import values
-from wdsbuild.options.fields import TRAIN, VALIDATION, Reading, Recipe, names_of
 from wdsbuild.options.option import Scope
 from wdsbuild.options.parsing import Given, parse, underscored, with_shared_steps
-from wdsbuild.pipeline.select.route import Route
+from wdsbuild.options.table import TRAIN, VALIDATION, Reading, Recipe, names_of
+from wdsbuild.pipeline.select.routing import Route
 from wdsbuild.remarks import ABSENT_FIELD, UNUSED_FIELD, of_kind
-from wdsbuild.store.opened import OpenStore
+from wdsbuild.store.manifest import OpenStore
 
 _LONGEST_NAME = 64
 
@@ -127,12 +125,12 @@ class Source:
         shared = recipe.values()
         return {name: value for name, value in self.recipe.values().items() if value != shared[name]}
 
-    def located(self) -> list[Located]:
+    def located(self) -> list[InputLocations]:
         """Where its text lies, and that of its stores. Empty if a store does not say."""
         of_stores = [load_inputs(store.url) for store in self.stores]
         if not all(of_stores):
             return []
-        own = [Located.of(self.files, self.parser)] if self.files else []
+        own = [InputLocations.of(self.files, self.parser)] if self.files else []
         return own + [located for sources in of_stores for located in sources[0]]
 
     def check_fields(self, tally: Tally) -> None:

@@ -1,20 +1,27 @@
-"""A call's options, resolved once into the small objects that the stages take."""
+"""The stages between the token store and the plan, which a build and its dry run share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from wdsbuild.containers.base import Container
 from wdsbuild.containers.layout import layout_of
 from wdsbuild.containers.table import container_for
 from wdsbuild.dataset.manifest import as_dict
-from wdsbuild.execution.runner import task_bytes_for
-from wdsbuild.options.fields import TRAIN
+from wdsbuild.errors import warn
+from wdsbuild.execution.runner import Runner, task_bytes_for
+from wdsbuild.options.table import TRAIN
+from wdsbuild.pipeline import advice
+from wdsbuild.pipeline.accounts import Accounting
 from wdsbuild.pipeline.job import Job
-from wdsbuild.pipeline.pack import Packing
+from wdsbuild.pipeline.pack import PackConfig, pack_all
 from wdsbuild.pipeline.plan import Planner
+from wdsbuild.pipeline.select.routing import route
 from wdsbuild.pipeline.select.selection import Selector
-from wdsbuild.pipeline.select.selectors import selectors_for
+from wdsbuild.pipeline.selectors import apply_selectors, document_bytes_of, selectors_for
 from wdsbuild.pipeline.space import Space
+from wdsbuild.pipeline.tokenize import Tokenized
+
+# A call's options, resolved once into the small objects that the stages take.
 
 
 @dataclass(frozen=True)
@@ -22,7 +29,7 @@ class Stages:
     """Only the functions that call one stage after another see all of these."""
 
     selectors: list[Selector]
-    packing: Mapping[str, Packing]
+    packing: Mapping[str, PackConfig]
     """By split."""
     planner: Planner
     container: Container
@@ -37,7 +44,7 @@ class Stages:
         container = container_for(recipe.format, recipe.compression)
         return cls(
             selectors=selectors_for(job),
-            packing={split: Packing.of(recipe, layout, pad_id) for split, layout in layouts.items()},
+            packing={split: PackConfig.of(recipe, layout, pad_id) for split, layout in layouts.items()},
             planner=Planner.of(recipe, container, layouts),
             container=container,
             space=Space(
@@ -47,3 +54,21 @@ class Stages:
                 is_compressed=recipe.compression != "none",
             ),
         )
+
+
+def plan_build(runner: Runner, job: Job, stages: Stages, tokenized: Sequence[Tokenized]) -> Accounting:
+    """token store ─▶ route ─▶ selectors ─▶ pack ─▶ mix. Refuses a plan with nothing to train on."""
+    for source, own in zip(job.sources, tokenized):
+        source.check_fields(own.counts.tally)
+    routes = [source.route for source in job.sources]
+    stores = [one.store for one in tokenized]
+    selection = route(runner, stores, routes, job.splits, document_bytes_of(stages.selectors))
+    selection = apply_selectors(runner, selection, stages.selectors)
+    with runner.progress.stage("plan", None, "task"):
+        packed = pack_all(runner, selection, routes, stages.packing)
+        advice.refuse_emptied_sources(job.sources, tokenized, selection, packed.get(TRAIN, []))
+        plans = stages.planner.plan(job.sources, packed, runner)
+    accounts = Accounting(job, tokenized, selection, plans)
+    warn(*advice.on_reading(accounts.counts()))
+    warn(*advice.on_plan(accounts))
+    return accounts

@@ -4,25 +4,135 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import cast
+from typing import NamedTuple, cast
 
-from wdsbuild.documents import Content, Strings
-from wdsbuild.encoders.base import Encoder
+import msgspec
+import numpy as np
+
+from wdsbuild.documents import Content, Strings, Tally
+from wdsbuild.encoders.encoder import Encoder
 from wdsbuild.execution.executor import Shared, Task
-from wdsbuild.execution.feeds import Feed
-from wdsbuild.execution.processes import Processes
+from wdsbuild.execution.processes import Feed, Processes
 from wdsbuild.execution.runner import Runner
-from wdsbuild.execution.work import Work
+from wdsbuild.execution.work import REMEDY, WorkDirectory, WorkFile
 from wdsbuild.inputs.batch import SCALARS, Batch
 from wdsbuild.inputs.read import Parser
 from wdsbuild.long_text import LONG_BYTES
-from wdsbuild.pipeline.collect import Made, Tokenized, collect
-from wdsbuild.pipeline.parcels import FileGroup, Parcel, known_size, parcels_of
-from wdsbuild.pipeline.readers import feeder_lanes, readers_of
+from wdsbuild.pipeline.work_units import FileGroup, WorkUnit, feeder_lanes, known_size, readers_of, units_of
 from wdsbuild.reader import Reader
+from wdsbuild.rows import Array
 from wdsbuild.storage.sealed import SealedWriter
 from wdsbuild.tokens.columns import document_columns
-from wdsbuild.tokens.section import SectionWriter, Summary
+from wdsbuild.tokens.section import Counts, SectionWriter, Summary
+from wdsbuild.tokens.store import SECTION, Folder, TokenStore
+
+# Puts sections, which tasks finish in any order, into the order of their documents.
+
+
+_MOST_NOTED_SECTIONS = 1000
+
+_ENTRY = np.dtype(
+    [
+        ("group", "i8"),
+        ("start", "i8"),
+        ("first_group", "i8"),  # The one in which its file starts.
+        ("section", SECTION),
+        # Python's hashes of the files' names, which are compared only within this process.
+        ("first_file", "i8"),
+        ("last_file", "i8"),
+        ("last_file_records", "i8"),
+        ("repeats", "i8"),
+    ]
+)
+
+
+class FinishedSection(NamedTuple):
+    """A section, with its place in the order of the documents."""
+
+    source: int
+    group: int
+    start: int
+    done: WorkFile[Summary]
+    part: int = 0
+    """How many groups before its own are parts of the same file."""
+
+
+@dataclass(frozen=True)
+class Tokenized:
+    """One source's token store, and what went into it."""
+
+    store: TokenStore
+    counts: Counts
+
+
+def collect(folder: str, columns: Sequence[dict[str, str]], sections: Iterable[FinishedSection]) -> list[Tokenized]:
+    """The store of each source, given the token columns of each, and the sections in `folder`."""
+    collectors = [_Collector() for _ in columns]
+    for made in sections:
+        collectors[made.source].add(made)
+    return [
+        Tokenized(TokenStore(own_columns, (Folder(folder, REMEDY),), collector.sections()), collector.counts())
+        for own_columns, collector in zip(columns, collectors)
+    ]
+
+
+class _Collector:
+    """Keeps a few numbers for each section of one source."""
+
+    def __init__(self) -> None:
+        self._entries = bytearray()
+        self._counts = Counts()
+        self._notes: list[tuple[int, int, Tally]] = []
+        """The messages of the first sections that have any. The manifest names only the first few."""
+
+    def add(self, made: FinishedSection) -> None:
+        summary = made.done.receipt
+        counts = summary.counts
+        section = (0, made.done.name, *made.done.seal, counts.tally.read, counts.documents, counts.tokens, 0)
+        files = (hash(summary.first_file), hash(summary.last_file), summary.last_file_records, summary.repeats)
+        self._entries += np.array((made.group, made.start, made.group - made.part, section, *files), _ENTRY).tobytes()
+
+        tally = counts.tally
+        numbers = msgspec.structs.replace(tally, problems=[], passed_over_names=[], warnings=[])
+        self._counts.add(msgspec.structs.replace(counts, tally=numbers))
+        if numbers != tally:
+            notes = Tally(problems=tally.problems, passed_over_names=tally.passed_over_names, warnings=tally.warnings)
+            self._notes.append((made.group, made.start, notes))
+            self._notes.sort(key=lambda entry: entry[:2])
+            del self._notes[_MOST_NOTED_SECTIONS:]
+
+    def counts(self) -> Counts:
+        total = Counts()
+        total.add(self._counts)
+        for _, _, notes in self._notes:
+            total.tally.add(notes)
+        return total
+
+    def sections(self) -> Array:
+        entries = np.frombuffer(self._entries, _ENTRY)
+        order = np.lexsort((entries["start"], entries["group"]))
+        sections: Array = entries["section"][order]
+        sections["first_record"] = _first_records(entries, order)
+        return sections
+
+
+def _first_records(entries: Array, order: Array) -> Array:
+    """For each section in `order`, how many records of its first file lie in the sections before it."""
+    firsts = np.zeros(len(order), np.int64)
+    file = None
+    records_so_far = 0
+    for place, index in enumerate(order):
+        entry = entries[index]
+        records = entry["section"]["records"]
+        if not records:
+            continue
+        if (entry["first_group"], entry["first_file"]) == file:
+            firsts[place] = records_so_far
+        is_one_file = entry["last_file_records"] == records - entry["repeats"]
+        records_so_far = entry["last_file_records"] + (firsts[place] if is_one_file else 0)
+        file = (entry["first_group"], entry["last_file"])
+    return firsts
+
 
 _FLUSH_BYTES = 1 << 19
 
@@ -41,15 +151,15 @@ class Tokenizing:
         """The types of the attributes that documents/ shows."""
         return {name: kind for name, kind in self.parser.attributes.items() if kind in SCALARS}
 
-    def parcels(self, group: FileGroup) -> Iterator[Parcel]:
-        return parcels_of(group, Reader.over(group.files, self.parser, group.limits))
+    def units(self, group: FileGroup) -> Iterator[WorkUnit]:
+        return units_of(group, Reader.over(group.files, self.parser, group.limits))
 
-    def write_section(self, parcel: Parcel, file: SealedWriter) -> Summary:
+    def write_section(self, unit: WorkUnit, file: SealedWriter) -> Summary:
         section = SectionWriter(file, self.encoder.columns, self.parser.attributes, self.encoder.unknown_id)
-        input_bytes = sum(item.stored for item in parcel.items)
+        input_bytes = sum(item.stored for item in unit.items)
 
         def counted() -> Iterator[Batch]:
-            for batch in self.parser.parse(parcel.drain()):
+            for batch in self.parser.parse(unit.drain()):
                 section.add_records(batch)
                 yield batch
 
@@ -79,7 +189,7 @@ def tokenize(
         runner.progress.stage("encode", known_size(groups), "B" if is_sized else " documents") as advance,
     ):
 
-        def sections() -> Iterator[Made]:
+        def sections() -> Iterator[FinishedSection]:
             nonlocal reused_records
             for _, made in runner.executor.run(tasks):
                 summary = made.done.receipt
@@ -103,23 +213,21 @@ def tokenize(
 @contextmanager
 def _tasks(
     runner: Runner, sources: Shared[Sequence[Tokenizing]], groups: Sequence[FileGroup]
-) -> Iterator[Iterator[Task[Made]]]:
+) -> Iterator[Iterator[Task[FinishedSection]]]:
     work = runner.work
     executor = runner.executor
     feeders = executor if isinstance(executor, Processes) and executor.has_feeds else None
     readers = readers_of(groups, executor.workers, bool(feeders), lambda group: bool(work.find(group.key, _Listing)))
     lanes = feeder_lanes(groups, readers, executor.workers)
-    makers = [
-        partial(_fed_parcels, work, sources.get(), [(number, groups[number]) for number in lane]) for lane in lanes
-    ]
+    makers = [partial(_fed_units, work, sources.get(), [(number, groups[number]) for number in lane]) for lane in lanes]
 
-    def tasks(feeds: list[Feed[_Fed]]) -> Iterator[Task[Made]]:
+    def tasks(feeds: list[Feed[_Fed]]) -> Iterator[Task[FinishedSection]]:
         for number, (group, reader) in enumerate(zip(groups, readers)):
             if reader == "worker":
                 yield partial(_tokenize_group, work, sources, number, group)
             elif reader == "driver":
-                for parcel in _listed_parcels(work, sources.get()[group.source], group):
-                    yield partial(_tokenize_parcel, work, sources, group.source, number, parcel)
+                for unit in _listed_units(work, sources.get()[group.source], group):
+                    yield partial(_tokenize_unit, work, sources, group.source, number, unit)
         for worker in range(executor.workers if feeds else 0):
             first = worker % len(feeds)
             yield partial(_tokenize_fed, work, sources, feeds[first:] + feeds[:first])
@@ -131,51 +239,57 @@ def _tasks(
         yield tasks([])
 
 
-_Fed = tuple[int, int, Parcel]
-"""A parcel, after the numbers of its source and of its group."""
+_Fed = tuple[int, int, WorkUnit]
+"""A unit, after the numbers of its source and of its group."""
 
 
-def _fed_parcels(work: Work, sources: Sequence[Tokenizing], groups: Sequence[tuple[int, FileGroup]]) -> Iterator[_Fed]:
+def _fed_units(
+    work: WorkDirectory, sources: Sequence[Tokenizing], groups: Sequence[tuple[int, FileGroup]]
+) -> Iterator[_Fed]:
     for number, group in groups:
-        for parcel in _listed_parcels(work, sources[group.source], group):
-            yield group.source, number, parcel
+        for unit in _listed_units(work, sources[group.source], group):
+            yield group.source, number, unit
 
 
-def _tokenize_fed(work: Work, sources: Shared[Sequence[Tokenizing]], feeds: Sequence[Feed[_Fed]]) -> Iterator[Made]:
+def _tokenize_fed(
+    work: WorkDirectory, sources: Shared[Sequence[Tokenizing]], feeds: Sequence[Feed[_Fed]]
+) -> Iterator[FinishedSection]:
     for feed in feeds:
-        for source, group, parcel in feed:
-            yield from _tokenize_parcel(work, sources, source, group, parcel)
+        for source, group, unit in feed:
+            yield from _tokenize_unit(work, sources, source, group, unit)
 
 
 _Listing = list[tuple[str, int]]
-"""The name and start of each parcel of a group."""
+"""The name and start of each unit of a group."""
 
 
-def _listed_parcels(work: Work, source: Tokenizing, group: FileGroup) -> Iterator[Parcel]:
-    """A group's parcels. They are listed at the end, so that a resume need not read the group to learn them."""
+def _listed_units(work: WorkDirectory, source: Tokenizing, group: FileGroup) -> Iterator[WorkUnit]:
+    """A group's units. They are listed at the end, so that a resume need not read the group to learn them."""
     listing: _Listing = []
-    for parcel in source.parcels(group):
-        listing.append((parcel.name, parcel.start))
-        yield parcel
+    for unit in source.units(group):
+        listing.append((unit.name, unit.start))
+        yield unit
     work.commit(group.key, lambda file: listing)
 
 
-def _tokenize_group(work: Work, sources: Shared[Sequence[Tokenizing]], number: int, group: FileGroup) -> Iterator[Made]:
+def _tokenize_group(
+    work: WorkDirectory, sources: Shared[Sequence[Tokenizing]], number: int, group: FileGroup
+) -> Iterator[FinishedSection]:
     if listing := work.find(group.key, _Listing):
         found = [(start, work.find(name, Summary)) for name, start in listing.receipt]
-        saved = [Made(group.source, number, start, done) for start, done in found if done]
+        saved = [FinishedSection(group.source, number, start, done) for start, done in found if done]
         if len(saved) == len(found):
             yield from saved
             return
-    for parcel in _listed_parcels(work, sources.get()[group.source], group):
-        yield from _tokenize_parcel(work, sources, group.source, number, parcel)
+    for unit in _listed_units(work, sources.get()[group.source], group):
+        yield from _tokenize_unit(work, sources, group.source, number, unit)
 
 
-def _tokenize_parcel(
-    work: Work, sources: Shared[Sequence[Tokenizing]], source: int, group: int, parcel: Parcel
-) -> Iterator[Made]:
-    done = work.once(parcel.name, Summary, partial(sources.get()[source].write_section, parcel))
-    yield Made(source, group, parcel.start, done)
+def _tokenize_unit(
+    work: WorkDirectory, sources: Shared[Sequence[Tokenizing]], source: int, group: int, unit: WorkUnit
+) -> Iterator[FinishedSection]:
+    done = work.once(unit.name, Summary, partial(sources.get()[source].write_section, unit))
+    yield FinishedSection(source, group, unit.start, done)
 
 
 def _flushes(batches: Iterable[Batch], most: int) -> Iterator[Sequence[Content]]:

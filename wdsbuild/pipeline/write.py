@@ -4,7 +4,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, islice, pairwise
 
 import msgspec
@@ -12,13 +13,16 @@ import numpy as np
 
 from wdsbuild import storage
 from wdsbuild.containers.base import Container, Shard, ShardTarget
-from wdsbuild.dataset.ledger import TokenLedger
+from wdsbuild.containers.huggingface.container import HuggingFace
+from wdsbuild.containers.huggingface.record_types import RecordType, common_type, type_of_samples
+from wdsbuild.containers.layout import RECORDS
+from wdsbuild.dataset.manifest import TokenLedger
 from wdsbuild.dataset.output import Destination
 from wdsbuild.execution.runner import Runner
-from wdsbuild.execution.work import Work
+from wdsbuild.execution.work import WorkDirectory
 from wdsbuild.packing.mixing import end_to_end
 from wdsbuild.pipeline.plan import SplitPlan
-from wdsbuild.pipeline.provenance.volumes import VolumeReceipt, WriteVolume
+from wdsbuild.pipeline.provenance import VolumeReceipt, WriteVolume
 from wdsbuild.pipeline.samples import Samples
 from wdsbuild.rows import Rows
 
@@ -37,7 +41,7 @@ class ShardReceipt(msgspec.Struct):
 class WriteShard:
     """A task that writes one shard, unless an earlier run has."""
 
-    work: Work
+    work: WorkDirectory
     destination: Destination
     container: Container
     target: ShardTarget
@@ -81,7 +85,7 @@ class Receipts:
 
 
 def shard_tasks(
-    work: Work,
+    work: WorkDirectory,
     plans: Sequence[SplitPlan],
     samples: Mapping[str, Samples],
     container: Container,
@@ -138,3 +142,30 @@ def write(
         shards={plan.name: list(islice(of_shards, plan.shards)) for plan in plans},
         volumes=[receipt for receipt in receipts if isinstance(receipt, VolumeReceipt)],
     )
+
+
+# A pass over the raw splits, for the containers in which all shards of a split must have the same columns.
+
+
+_TASK_RECORDS = 100_000
+
+
+def with_record_types(
+    runner: Runner, container: Container, plans: Sequence[SplitPlan], prefix: str | None
+) -> Container:
+    """The container, told the type of each raw split's records if it needs that. A subset has its origin's."""
+    raw = [plan for plan in plans if plan.layout.kind is RECORDS and plan.count]
+    if not raw or not isinstance(container, HuggingFace):
+        return container
+    types = {plan.name: _record_type(runner, plan.mixed) for plan in raw if plan.origin == plan.name}
+    return replace(container, record_types={container.stem(plan.name, prefix): types[plan.origin] for plan in raw})
+
+
+def _record_type(runner: Runner, samples: Samples) -> RecordType:
+    ranges = list(pairwise([*range(0, samples.count, _TASK_RECORDS), samples.count]))
+    tasks = (partial(_type_of_range, samples.around(start, stop), start, stop) for start, stop in ranges)
+    return common_type(runner.map("columns", tasks, len(ranges)))
+
+
+def _type_of_range(samples: Samples, start: int, stop: int) -> RecordType:
+    return type_of_samples(samples.read(start, stop))

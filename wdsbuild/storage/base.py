@@ -176,7 +176,7 @@ class _RangedFile(io.RawIOBase):
         return len(data)
 
 
-class Transient(Exception):
+class TransientError(Exception):
     """A temporary failure: a dropped connection, a 5xx reply, throttling."""
 
     def __init__(self, reason: str, wait: float = 0) -> None:
@@ -230,7 +230,7 @@ class Backoff:
         self._announced_at = None
         self._last_progress: float = now
 
-    def wait(self, failure: Transient) -> None:
+    def wait(self, failure: TransientError) -> None:
         """Return when it is time for the next try, or raise StorageError if there is to be none."""
         now = time.monotonic()
         if self._failures == 0:
@@ -249,7 +249,7 @@ class Backoff:
         self._announce(failure, now)
         self._sleep(max(pause, failure.wait), failure)
 
-    def _announce(self, failure: Transient, now: float) -> None:
+    def _announce(self, failure: TransientError, now: float) -> None:
         """Warn that a request is being retried, unless it has failed only once, and quickly. Then remind at times."""
         noticeable = self._failures > 1 or now - self._last_progress > 1
         is_due = self._announced_at is None or now - self._announced_at >= REMINDER_SECONDS
@@ -261,7 +261,7 @@ class Backoff:
             warn(f"{self._url}: {failure}. Retrying {how_long}.")
             self._announced_at = now
 
-    def _sleep(self, seconds: float, failure: Transient) -> None:
+    def _sleep(self, seconds: float, failure: TransientError) -> None:
         abandoned = ABANDONED.get()
         if abandoned is None:
             time.sleep(seconds)
@@ -281,12 +281,12 @@ def just_gave_up(url: str) -> bool:
 
 
 def retrying(url: str, attempt: Callable[[], Result]) -> Result:
-    """The result of `attempt`, which is called again after each Transient failure."""
+    """The result of `attempt`, which is called again after each TransientError failure."""
     backoff = Backoff(url)
     while True:
         try:
             result = attempt()
-        except Transient as failure:
+        except TransientError as failure:
             backoff.wait(failure)
         else:
             backoff.reset()

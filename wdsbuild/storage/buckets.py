@@ -19,7 +19,7 @@ from wdsbuild.storage.base import (
     Bytes,
     Entry,
     Sink,
-    Transient,
+    TransientError,
     asked_wait,
     changed,
     just_gave_up,
@@ -52,10 +52,10 @@ class AccessDenied(StorageError):
 
 @contextmanager
 def explained(url: str) -> Iterator[None]:
-    """Turn the errors of a storage's client into ours: Transient if they are temporary, else a StorageError."""
+    """Turn the errors of a storage's client into ours: TransientError if they are temporary, else a StorageError."""
     try:
         yield
-    except (Error, Transient):
+    except (Error, TransientError):
         raise
     except FileNotFoundError:
         raise NotFoundError(f"{url}: not found (404). Check the bucket and the path.") from None
@@ -82,8 +82,8 @@ def _translated(url: str, error: Exception) -> Exception:
     ):
         return StorageError(f"{url}: {reason}.")
     if response is None or not status:
-        return Transient(reason)
-    return Transient(reason, asked_wait(status, response.headers))
+        return TransientError(reason)
+    return TransientError(reason, asked_wait(status, response.headers))
 
 
 def call(url: str, action: Callable[[], Result]) -> Result:
@@ -98,7 +98,7 @@ def call(url: str, action: Callable[[], Result]) -> Result:
     # The caller is tidying up after that failure, and the user should not wait through the retries twice.
     try:
         return attempt()
-    except Transient as failure:
+    except TransientError as failure:
         raise StorageError(f"{url}: {failure}. Check the address and the server.") from None
 
 
@@ -301,7 +301,7 @@ class _DeferredUpload(Upload):
         try:
             with explained(self._url):
                 yield
-        except Transient as failure:
+        except TransientError as failure:
             raise StorageError(f"Cannot write {self._url}: {failure}. Run the same command again to resume.") from None
 
     def add(self, part: bytes) -> None:

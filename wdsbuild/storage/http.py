@@ -14,7 +14,7 @@ import requests
 import urllib3
 
 from wdsbuild.errors import ForbiddenOrAbsentError, NotFoundError, StorageError
-from wdsbuild.storage.base import PORTION_BYTES, Entry, Transient, asked_wait, retrying
+from wdsbuild.storage.base import PORTION_BYTES, Entry, TransientError, asked_wait, retrying
 from wdsbuild.storage.remote import RemoteStorage, Reply, parse_content_range
 
 TIMEOUT_SECONDS = 60
@@ -88,9 +88,9 @@ def _explained(url: str) -> Iterator[None]:
     except requests.exceptions.SSLError as error:
         if any(failure in str(error) for failure in _LASTING_TLS_FAILURES):
             raise StorageError(f"{url}: the TLS handshake failed. Check the server's certificate.") from None
-        raise Transient("the TLS handshake was broken off") from None
+        raise TransientError("the TLS handshake was broken off") from None
     except (requests.ConnectionError, requests.Timeout, urllib3.exceptions.HTTPError) as error:
-        raise Transient(f"the connection failed ({type(error).__name__})") from None
+        raise TransientError(f"the connection failed ({type(error).__name__})") from None
     except requests.RequestException as error:
         raise StorageError(f"{url}: the request failed ({type(error).__name__}). Check the address.") from None
 
@@ -101,7 +101,7 @@ def _check_status(url: str, response: requests.Response) -> None:
         return
     answer = f"the server answered {status} {response.reason}"
     if status >= 500 or status in (408, 429):
-        raise Transient(answer, asked_wait(status, response.headers))
+        raise TransientError(answer, asked_wait(status, response.headers))
     if status in (404, 410):
         raise NotFoundError(f"{url}: {answer}. Check the address.")
     kind = ForbiddenOrAbsentError if status == 403 else StorageError

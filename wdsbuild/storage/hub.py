@@ -12,7 +12,7 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.errors import BadRequestError
 
 from wdsbuild.errors import NotFoundError, StorageError, UsageError, first_line
-from wdsbuild.storage.base import Entry, Transient, changed
+from wdsbuild.storage.base import Entry, TransientError, changed
 from wdsbuild.storage.buckets import BucketStorage, call, explained
 from wdsbuild.storage.remote import Reply
 
@@ -75,7 +75,7 @@ class HubStorage(BucketStorage):
         try:
             with explained(folder):
                 (self._change_bucket if _is_bucket(folder) else self._commit)(folder, files, removed)
-        except Transient as failure:  # Not tried again: a commit whose reply was lost may have been made.
+        except TransientError as failure:  # Not tried again: a commit whose reply was lost may have been made.
             raise StorageError(f"Cannot upload to {folder}: {failure}. Run the same command again.") from None
         finally:
             self.forget_listings()

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import IO
 
 from wdsbuild.errors import StorageError, first_line, human_bytes, redact
-from wdsbuild.storage.base import Backoff, Entry, Storage, Transient, changed
+from wdsbuild.storage.base import Backoff, Entry, Storage, TransientError, changed
 
 WHOLE_COPIES = 256
 """How many temporary copies are kept of files whose server cannot send ranges."""
@@ -67,7 +67,7 @@ def stamps_differ(first: str | None, second: str | None) -> bool:
 class RemoteStorage(Storage):
     @abstractmethod
     def request(self, file: Entry, start: int, stop: int | None) -> AbstractContextManager[Reply]:
-        """Ask once for a range. This, and reading the reply's body, raise Transient for a temporary failure."""
+        """Ask once for a range. This, and reading the reply's body, raise TransientError for a temporary failure."""
 
     def fetch(self, file: Entry, start: int, stop: int | None) -> Iterator[bytes]:
         return _Download(self, file, start, stop).portions()
@@ -114,8 +114,8 @@ class _Download:
                 if self._is_complete(reply):
                     return
                 if self._position == asked_from:
-                    raise Transient(f"the reply ended early, at byte {self._position:,}")
-            except Transient as failure:
+                    raise TransientError(f"the reply ended early, at byte {self._position:,}")
+            except TransientError as failure:
                 if self._stop is not None and self._position >= self._stop:
                     return
                 backoff.wait(failure)

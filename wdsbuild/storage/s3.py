@@ -14,7 +14,7 @@ from fsspec import AbstractFileSystem
 from fsspec.asyn import sync
 
 from wdsbuild.errors import ForbiddenOrAbsentError, NotFoundError, StorageError, require
-from wdsbuild.storage.base import Entry, Transient
+from wdsbuild.storage.base import Entry, TransientError
 from wdsbuild.storage.buckets import MOST_PARTS, AccessDenied, BucketStorage, Upload, call, explained, window_stop
 from wdsbuild.storage.remote import Reply, parse_content_range
 
@@ -120,7 +120,7 @@ class S3Storage(BucketStorage):
                     f"{failure.get('Code')}. Check that you may delete there (s3:DeleteObject), or use another folder."
                 )
         if failures:
-            raise Transient(f"the store answered {failures[0]['Code']} to a delete")
+            raise TransientError(f"the store answered {failures[0]['Code']} to a delete")
 
 
 def _error_code(error: OSError) -> str | None:

@@ -11,12 +11,11 @@ from wdsbuild import storage
 from wdsbuild.dataset.claim import holds
 from wdsbuild.dataset.manifest import MANIFEST, RUN, pretty
 from wdsbuild.dataset.output import OutputFolder
-from wdsbuild.dataset.run import RunInputs
+from wdsbuild.dataset.publish import RunInputs
 from wdsbuild.errors import DamagedError, Error, StorageError, listing, warn
 from wdsbuild.inputs.find.ours import SECTION_FOLDER, SECTION_NAME, SECTION_TABLE
 from wdsbuild.store import manifest as manifests
-from wdsbuild.store.manifest import StoreManifest
-from wdsbuild.store.opened import OpenStore
+from wdsbuild.store.manifest import OpenStore, StoreManifest
 from wdsbuild.tokens.store import TokenStore
 
 _OURS = re.compile(rf"{SECTION_NAME.pattern}|[0-9a-f]{{16}}")

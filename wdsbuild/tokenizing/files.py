@@ -14,7 +14,7 @@ import xxhash
 
 from wdsbuild import storage
 from wdsbuild.errors import Error, NotFoundError, StorageError, first_line, listing
-from wdsbuild.inputs import kinds
+from wdsbuild.inputs import filetypes
 
 TOKENIZER = "tokenizer.json"
 CONFIG = "tokenizer_config.json"
@@ -251,16 +251,16 @@ def fault_of_head(head: bytes) -> str | None:
     """Why a file that starts with `head` is not JSON, if its start shows that."""
     if not head.removeprefix(codecs.BOM_UTF8).strip():
         return "it is empty. Download or save it again"
-    if kind := kinds.format_of(head):
-        can_unpack = kind in (*kinds.COMPRESSIONS, kinds.TAR, kinds.ZIP)
+    if kind := filetypes.by_magic(head):
+        can_unpack = kind in (*filetypes.COMPRESSIONS, filetypes.TAR, filetypes.ZIP)
         return f"it is {kind} data. {'Unpack it first' if can_unpack else _PASS_FOLDER}"
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "it is saved as UTF-16. Save it as UTF-8"
     if head.startswith(b"GGUF"):
         return "it is a GGUF model. Pass the name of the model that it was made from"
-    if kinds.looks_binary(head):
+    if filetypes.looks_binary(head):
         return f"it is binary data, not JSON. {_PASS_FOLDER}"
-    return kinds.impostor(head, kinds.JSON)
+    return filetypes.why_not_data(head, filetypes.JSON)
 
 
 def fault_of(data: bytes) -> str | None:

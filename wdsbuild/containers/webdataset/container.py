@@ -17,7 +17,7 @@ from wdsbuild.containers.webdataset.blocks import INDEX_FOLDER, SplitReader, gzi
 from wdsbuild.containers.webdataset.tar import codecs_of
 from wdsbuild.containers.webdataset.writer import ShardWriter
 from wdsbuild.errors import BadData, NotFoundError
-from wdsbuild.options.fields import TRAIN
+from wdsbuild.options.table import TRAIN
 from wdsbuild.rows import Array, Rows
 
 _PARSED_BYTES = 1 << 19

@@ -146,7 +146,7 @@ def _unmixed(order: SampleOrder, samples: Array) -> tuple[Array, Array]:
 def _mixed(order: SampleOrder, source: int, packed: Array) -> tuple[Array, Array]:
     """For each use of a source's `packed` samples: the index in `packed`, and the sample's number in the split."""
     entry = order.sources.index(source)
-    indexes, turns = mixing.turns_of(order.available[entry], order.quotas[entry], packed)
+    indexes, turns = mixing.draws_of(order.available[entry], order.quotas[entry], packed)
     samples = (
         mixing.positions_of(order.quotas, entry, turns) if order.interleaved else turns + sum(order.quotas[:entry])
     )

@@ -2,8 +2,8 @@
 
     record ─▶ Conversation ─▶ Escaper ─▶ Adapter ─▶ ChatTemplate ─▶ text ─▶ TurnFinder ─▶ Example
 
-picker.py         ChatPicker: takes a record along that path, and chooses the turns to train
-pairs.py          PairPicker: the same for --preference
+mapper.py         ChatMapper: takes a record along that path, and chooses the turns to train
+pairs.py          PairMapper: the same for --preference
 fields.py         a record's fields by their meaning; labels and pairs, which need an option
 conversations.py  the common layouts of records, as messages and tools
 messages.py       one turn of any layout, as a message

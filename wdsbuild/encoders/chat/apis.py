@@ -25,7 +25,7 @@ from wdsbuild.encoders.chat.messages import (
     without_struct_nulls,
 )
 from wdsbuild.errors import BadData
-from wdsbuild.inputs.picking import fold, is_null
+from wdsbuild.inputs.mappers import fold, is_null
 from wdsbuild.options.layouts import LAYOUT_FIELDS
 from wdsbuild.remarks import UNUSED_FIELD, remark
 

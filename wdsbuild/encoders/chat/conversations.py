@@ -30,7 +30,7 @@ from wdsbuild.encoders.chat.messages import (
     without_struct_nulls,
 )
 from wdsbuild.errors import BadData, listing
-from wdsbuild.inputs.picking import is_null
+from wdsbuild.inputs.mappers import is_null
 from wdsbuild.options.layouts import LAYOUT_FIELDS, RESERVED_VARIABLES
 
 _TURN_KEYS = {"content", "value", "tool_calls", "parts"}

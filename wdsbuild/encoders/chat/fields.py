@@ -10,7 +10,7 @@ from wdsbuild.encoders.chat.apis import MARKS, TurnSettings, converted_record, n
 from wdsbuild.encoders.chat.messages import has_media
 from wdsbuild.encoders.labels import LABELS, in_where, refuse_bad_label
 from wdsbuild.errors import BadData, listing
-from wdsbuild.inputs.picking import child, field, fold, is_null
+from wdsbuild.inputs.mappers import child, field, fold, is_null
 from wdsbuild.options.layouts import LAYOUT_FIELDS, meaning_of
 from wdsbuild.remarks import ABSENT_FIELD, UNUSED_FIELD, remark
 
@@ -48,7 +48,7 @@ class FieldMap:
             meaning: [name for name in names if name not in taken] for meaning, names in LAYOUT_FIELDS.items()
         }
 
-    def marks(self, *meanings: str) -> tuple[str, ...]:
+    def expected_fields(self, *meanings: str) -> tuple[str, ...]:
         """The paths of which a usable file has at least one. The first meaning is the main one."""
         paths = ([self.moved[meaning]] if meaning in self.moved else self.usual[meaning] for meaning in meanings)
         converted = MARKS.get(meanings[0], ()) if meanings[0] not in self.moved else ()

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any, Self
 
 from wdsbuild.errors import BadData, listing
-from wdsbuild.inputs.picking import Struct, is_null
+from wdsbuild.inputs.mappers import Struct, is_null
 
 JsonObject = dict[str, Any]
 """A message, tool call or tool. Its values are `Any` because a Jinja template may read any field, of any shape."""

@@ -21,18 +21,18 @@ from wdsbuild.encoders.chat.fields import FieldMap, Fields
 from wdsbuild.encoders.chat.messages import WEIGHT, Message, text_of
 from wdsbuild.encoders.chat.renderer import Renderer
 from wdsbuild.encoders.chat.template import NoTemplate
+from wdsbuild.encoders.examples import Pair
 from wdsbuild.encoders.masks import EMPTY_ANSWER, Example
 from wdsbuild.encoders.own_text import text_of_turns, text_of_values
-from wdsbuild.encoders.pairs import Pair
 from wdsbuild.errors import BadData
-from wdsbuild.options.fields import Recipe
+from wdsbuild.options.table import Recipe
 from wdsbuild.remarks import SPECIAL_AS_TEXT, TEXT_PAIR
 from wdsbuild.tokenizing.tokenizer import Tokenizer
 
 _LAYOUTS = "--preference reads chosen and rejected. For other fields, pass --field chosen=KEY --field rejected=KEY"
 
 
-class PairPicker:
+class PairMapper:
     columns = None
     advice = f"{_LAYOUTS}."
 
@@ -40,7 +40,7 @@ class PairPicker:
         self._system_prompt = options.system_prompt
         self._map = FieldMap(options.field, handled_fields, options.train_on)
         self._eos = tokenizer.vocabulary.roles.get("eos_token")
-        self.marks = self._map.marks("chosen", "rejected")
+        self.expected_fields = self._map.expected_fields("chosen", "rejected")
         self._renderer: Renderer | str
         """Or why there is none. Pairs of plain text need none."""
         try:

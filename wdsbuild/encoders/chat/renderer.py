@@ -25,7 +25,7 @@ from wdsbuild.encoders.chat.turns import TurnFinder
 from wdsbuild.encoders.masks import Example, TextRange
 from wdsbuild.encoders.own_text import text_of_turns
 from wdsbuild.errors import BadData, Error, UsageError
-from wdsbuild.options.fields import Recipe
+from wdsbuild.options.table import Recipe
 from wdsbuild.remarks import UNUSED_FIELD, remark
 from wdsbuild.tokenizing.tokenizer import Tokenizer
 

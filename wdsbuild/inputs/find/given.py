@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Protocol, TypeGuard
 
 from wdsbuild import storage
 from wdsbuild.errors import InputError, UsageError, listing
-from wdsbuild.inputs import kinds
-from wdsbuild.inputs.chunks import Fragment, Meter
+from wdsbuild.inputs import filetypes
+from wdsbuild.inputs.chunks import ByteCounter, Fragment
 from wdsbuild.inputs.files import InMemory, InputFile, StoredFile
 from wdsbuild.inputs.find.hub import hub_dataset, is_hub_name
 from wdsbuild.inputs.find.layouts import left_out
 from wdsbuild.inputs.find.ours import of_earlier_builds, refuse_part, stores_beside_text
 from wdsbuild.inputs.find.paths import Missing, expand, expand_all, identity, natural
 from wdsbuild.inputs.find.tree import Tree
+from wdsbuild.inputs.mappers import Mapper
 from wdsbuild.inputs.partitions import partitions_of
-from wdsbuild.inputs.picking import Picker
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -148,18 +148,18 @@ def _paths(items: Sequence[object], exclude: Sequence[str], tree: Tree) -> Itera
         found = [each for item in items for each in _find(item, exclude, tree)]
     files = {id(each): each for each in found if isinstance(each, StoredFile)}
     clutter = {key for key, file in files.items() if _is_clutter(file)}
-    if all(kinds.named(file.name).kind == kinds.TEXT for key, file in files.items() if key not in clutter):
+    if all(filetypes.named(file.name).kind == filetypes.TEXT for key, file in files.items() if key not in clutter):
         clutter = {key for key, file in files.items() if len(files) > 1 and _is_marker(file)}
     return (files[id(each)].name if id(each) in clutter else each for each in found)
 
 
 def _is_marker(file: StoredFile) -> bool:
-    return kinds.is_marker(storage.basename(file.url or ""))
+    return filetypes.is_marker(storage.basename(file.url or ""))
 
 
 def _is_clutter(file: StoredFile) -> bool:
     name = storage.basename(file.url or "")
-    return kinds.is_clutter(name.lstrip(".")) or (name == kinds.UNCOMMITTED and not file.size)
+    return filetypes.is_clutter(name.lstrip(".")) or (name == filetypes.UNCOMMITTED and not file.size)
 
 
 def _is_lm_reader(item: object) -> TypeGuard[_LmReader]:
@@ -190,7 +190,7 @@ def _is_prose(items: Sequence[object]) -> bool:
 def _looks_like_path(text: str) -> bool:
     if "\n" in text or len(text) > _LONGEST_PATH:
         return False
-    named = kinds.named(text)
+    named = filetypes.named(text)
     if named.kind or named.compressed or is_hub_name(text):
         return True
     return bool(_PATH_LIKE.match(text))
@@ -201,7 +201,7 @@ def _exists(text: str) -> bool:
 
 
 def _is_data_file(item: object) -> bool:
-    return isinstance(item, str) and _exists(item) and bool(kinds.named(item).kind)
+    return isinstance(item, str) and _exists(item) and bool(filetypes.named(item).kind)
 
 
 def _rows(given: object) -> Iterable[object]:
@@ -235,12 +235,12 @@ class ArrowTable(InputFile):
     table: "pa.Table" = None
     """Anything with pyarrow's `to_batches`."""
 
-    def contents(self, picker: Picker, meter: Meter, peeking: bool) -> Iterator[Fragment]:
+    def contents(self, mapper: Mapper, counter: ByteCounter, peeking: bool) -> Iterator[Fragment]:
         from wdsbuild.inputs.formats import arrow_batches
 
         record_batches = (
-            rows.select(arrow_batches.used_columns(rows.schema.names, picker)) for rows in self.table.to_batches()
+            rows.select(arrow_batches.used_columns(rows.schema.names, mapper)) for rows in self.table.to_batches()
         )
         for fragment in arrow_batches.cut_record_batches(self.name, record_batches):
-            meter.position += fragment.size
+            counter.position += fragment.size
             yield fragment

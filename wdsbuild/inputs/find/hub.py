@@ -10,9 +10,9 @@ import xxhash
 
 from wdsbuild import storage
 from wdsbuild.errors import BadData, Error, InputError, StorageError, UsageError, first_line, listing, require
-from wdsbuild.inputs.chunks import Fragment, Meter
+from wdsbuild.inputs.chunks import ByteCounter, Fragment
 from wdsbuild.inputs.files import InputFile
-from wdsbuild.inputs.picking import Picker
+from wdsbuild.inputs.mappers import Mapper
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -38,11 +38,11 @@ class HubDataset(InputFile):
         count = min(dataset.num_shards, _MOST_PARTS)
         return [replace(self, part=part, files=dataset.shard(count, part)) for part in range(count)]
 
-    def contents(self, picker: Picker, meter: Meter, peeking: bool) -> Iterator[Fragment]:
+    def contents(self, mapper: Mapper, counter: ByteCounter, peeking: bool) -> Iterator[Fragment]:
         from wdsbuild.inputs.formats import arrow_batches
 
-        for fragment in arrow_batches.cut_record_batches(self.name, self._record_batches(picker)):
-            meter.position += fragment.size
+        for fragment in arrow_batches.cut_record_batches(self.name, self._record_batches(mapper)):
+            counter.position += fragment.size
             fragment.within = f" of part {self.part + 1} of its files" if self.part else ""
             yield fragment
 
@@ -61,14 +61,14 @@ class HubDataset(InputFile):
             )
         return splits[split]
 
-    def _record_batches(self, picker: Picker) -> Iterator["pa.RecordBatch"]:
+    def _record_batches(self, mapper: Mapper) -> Iterator["pa.RecordBatch"]:
         from wdsbuild.inputs.formats import arrow_batches
 
         dataset = self._open() if self.files is None else self.files
         try:
             # As Arrow, so that no image or sound in another column is decoded.
             for table in dataset.with_format("arrow").iter(ROWS_AT_ONCE):
-                yield from table.select(arrow_batches.used_columns(table.column_names, picker)).to_batches()
+                yield from table.select(arrow_batches.used_columns(table.column_names, mapper)).to_batches()
         except (BadData, Error):
             raise
         except (ValueError, TypeError) as error:

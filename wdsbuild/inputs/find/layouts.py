@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 from wdsbuild import storage
 from wdsbuild.errors import InputError, first_line, listing
-from wdsbuild.inputs import kinds
+from wdsbuild.inputs import filetypes
 from wdsbuild.inputs.find import delta_log
 from wdsbuild.inputs.find.tree import LeftOut, Tree, below
 from wdsbuild.inputs.partitions import Partitions
@@ -42,7 +42,7 @@ def _in_work_folders(urls: list[str]) -> LeftOut:
     """A glob or a shell reaches into folders such as _temporary. One that holds all the files was meant."""
     shared = posixpath.commonprefix(urls).rfind("/") + 1
     for url in urls:
-        if folder := kinds.work_folder(url[shared:]):
+        if folder := filetypes.work_folder(url[shared:]):
             yield url, f"in {folder}"
 
 

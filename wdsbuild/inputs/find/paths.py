@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from wdsbuild import storage
 from wdsbuild.errors import Error, InputError, UsageError, listing, printable, redact
-from wdsbuild.inputs import kinds
+from wdsbuild.inputs import filetypes
 from wdsbuild.inputs.files import StoredFile
 from wdsbuild.inputs.find.layouts import saved_files
 from wdsbuild.inputs.find.ours import (
@@ -84,10 +84,10 @@ def expand(path: str, exclude: Sequence[str], tree: Tree) -> list[Found]:
     else:
         raise Missing(f"{path:.300}: no such file or folder. Check the path.")
     # A shell's `out/*` names folders such as _temporary too, which may well be empty.
-    if all(isinstance(item, str) for item in found) and not kinds.is_companion_folder(storage.basename(url)):
+    if all(isinstance(item, str) for item in found) and not filetypes.is_companion_folder(storage.basename(url)):
         refuse_part(_shown(path), url)
-        others = f" (passed over: {listing(kinds.explained(str(name)) for name in found)})" if found else ""
-        raise InputError(f"{path} holds no data files{others}. Their names must end with {kinds.suffix_advice()}.")
+        others = f" (passed over: {listing(filetypes.explained(str(name)) for name in found)})" if found else ""
+        raise InputError(f"{path} holds no data files{others}. Their names must end with {filetypes.suffix_advice()}.")
     return found
 
 
@@ -106,7 +106,7 @@ def expand_all(paths: Sequence[str], exclude: Sequence[str], tree: Tree) -> list
 
 def _store_over_http(name: str, url: str) -> StoreFolder | None:
     """HTTP does not say what is a folder. So a manifest is asked for, unless the address is that of a data file."""
-    named = kinds.named(storage.basename(url))
+    named = filetypes.named(storage.basename(url))
     if (named.kind or named.compressed) and not urlsplit(name).path.endswith("/"):
         return None
     store = store_at(name, url)
@@ -151,7 +151,7 @@ def within(url: str, folders: Iterable[str]) -> bool:
 
 def _left_out(name: str, url: str) -> Iterator[str]:
     """Name a file in the output folder if it looks like a user's data, and not like something that a build writes."""
-    if not _OF_A_BUILD.search(url) and kinds.named(storage.basename(url)).kind:
+    if not _OF_A_BUILD.search(url) and filetypes.named(storage.basename(url)).kind:
         yield f"{_shown(name)} (in the output folder)"
 
 
@@ -168,14 +168,14 @@ def _glob(pattern: str, exclude: Sequence[str], tree: Tree) -> Iterator[Found]:
         if within(url, exclude):
             yield from _left_out(match, url)
             continue
-        if kinds.work_folder("/".join(match.split("/")[fixed_steps:])):
+        if filetypes.work_folder("/".join(match.split("/")[fixed_steps:])):
             yield _shown(match)
             continue
         if isinstance(entry, Error):
             raise entry
         if not entry.is_folder:
             yield _choose(match, storage.basename(url), entry, any_suffix=not pattern.endswith("*"))
-        elif kinds.is_clutter(storage.basename(url)):
+        elif filetypes.is_clutter(storage.basename(url)):
             yield _shown(match)
         elif is_dataset(url):
             folders.append(url)
@@ -216,7 +216,7 @@ def _folder(name: str, url: str, exclude: Sequence[str], tree: Tree) -> Iterator
     yield from _files(name, others)
     for folder in stores:
         store = StoreFolder.at(posixpath.join(name, folder), storage.join(url, folder))
-        yield store.name if kinds.is_clutter(folder) else store
+        yield store.name if filetypes.is_clutter(folder) else store
 
 
 def _files(name: str, entries: dict[str, Entry]) -> Iterator[Found]:
@@ -226,7 +226,7 @@ def _files(name: str, entries: dict[str, Entry]) -> Iterator[Found]:
         shown = posixpath.join(name, path)
         parent = posixpath.dirname(path)
         beside = posixpath.join(parent, "")
-        if kinds.is_clutter(parent):
+        if filetypes.is_clutter(parent):
             yield _shown(shown)
         elif path == beside + "dataset_dict.json":
             continue
@@ -240,7 +240,7 @@ def _files(name: str, entries: dict[str, Entry]) -> Iterator[Found]:
                 split = _saved_split(parent, entries)
                 yield from (replace(_file(posixpath.join(name, file), entries[file]), split=split) for file in files)
                 saved.update(files)
-            if path not in saved and not kinds.is_clutter(path):
+            if path not in saved and not filetypes.is_clutter(path):
                 yield _shown(shown)
         else:
             yield _choose(shown, path, entries[path])
@@ -248,15 +248,15 @@ def _files(name: str, entries: dict[str, Entry]) -> Iterator[Found]:
 
 def _choose(name: str, path: str, entry: Entry, any_suffix: bool = False) -> Found:
     """For a file that the user did not name: the file if it is to be read, else its name."""
-    named = kinds.named(path)
-    if kinds.is_clutter(path) or entry.stamp is None:
+    named = filetypes.named(path)
+    if filetypes.is_clutter(path) or entry.stamp is None:
         return _shown(name)
-    if posixpath.basename(path) == kinds.UNCOMMITTED:
+    if posixpath.basename(path) == filetypes.UNCOMMITTED:
         return _file(name, entry, _UNCOMMITTED) if entry.size else _shown(name)
-    if named.kind or named.compressed or any_suffix or kinds.is_web_archive(path):
+    if named.kind or named.compressed or any_suffix or filetypes.is_web_archive(path):
         return _file(name, entry)
     head = storage.read(entry.url, 0, min(entry.size, HEAD_BYTES)) if named.bare and entry.size else b""
-    return _file(name, entry) if kinds.format_of(head) or kinds.looks_like_json(head) else _shown(name)
+    return _file(name, entry) if filetypes.by_magic(head) or filetypes.looks_like_json(head) else _shown(name)
 
 
 def _saved_split(folder: str, entries: dict[str, Entry]) -> str | None:

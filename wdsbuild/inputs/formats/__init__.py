@@ -1,12 +1,12 @@
 """Each format's way to cut a file between records, and to decode them.
 
-    OpenFile ─▶ Format.cut ─▶ with_marks ─▶ Fragment ─▶ Fragment.records
+    OpenFile ─▶ Format.cut ─▶ require_expected_field ─▶ Fragment ─▶ Fragment.records
 
-To add a format, write a file with a Format and its Fragment, and list the Format in `kinds.FILE_TYPES`.
+To add a format, write a file with a Format and its Fragment, and list the Format in `filetypes.FILE_TYPES`.
 
 base.py          Format, and the OpenFile that it is given
 records.py       what the formats share in decoding
-marks.py         refuses a file in which no record has the field that is wanted
+expected_fields.py         refuses a file in which no record has the field that is wanted
 jsontext.py      cuts JSON Lines, JSON arrays and indented objects
 json_records.py  decodes them
 delimited.py     CSV and TSV

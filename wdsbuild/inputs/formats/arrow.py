@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from wdsbuild import storage
 from wdsbuild.errors import BadData, first_line
-from wdsbuild.inputs.chunks import Fragment, Meter
+from wdsbuild.inputs.chunks import ByteCounter, Fragment
 from wdsbuild.inputs.files import InputFile, StoredFile
 from wdsbuild.inputs.formats.base import Format, OpenFile
-from wdsbuild.inputs.formats.records import Unclean, from_utf8, too_deep
-from wdsbuild.inputs.picking import Picker
+from wdsbuild.inputs.formats.records import MayHaveSurrogates, from_utf8, too_deep
+from wdsbuild.inputs.mappers import Mapper
 from wdsbuild.long_text import LONG_BYTES, Text
-from wdsbuild.options.fields import Reading
+from wdsbuild.options.table import Reading
 from wdsbuild.rows import offsets_of
 from wdsbuild.storage.base import Entry
 
@@ -55,15 +55,15 @@ def _arrow_records(record_batch: "pa.RecordBatch") -> Iterator[object]:
 
     decoder = row_decoder(record_batch.schema)
     rows = _arrow_rows(record_batch)
-    is_unclean = has_json(record_batch.schema)
-    return (_decoded_row(row, decoder, is_unclean) for row in rows) if decoder else rows
+    may_have_surrogates = has_json(record_batch.schema)
+    return (_decoded_row(row, decoder, may_have_surrogates) for row in rows) if decoder else rows
 
 
-def _decoded_row(row: object, decoder: Callable[[object], object], is_unclean: bool) -> object:
+def _decoded_row(row: object, decoder: Callable[[object], object], may_have_surrogates: bool) -> object:
     if isinstance(row, BadData):
         return row
     try:
-        return Unclean(decoder(row)) if is_unclean else decoder(row)
+        return MayHaveSurrogates(decoder(row)) if may_have_surrogates else decoder(row)
     except RecursionError:
         return too_deep()
     except (ValueError, TypeError) as error:
@@ -90,22 +90,22 @@ def _arrow_record(row: "pa.RecordBatch") -> object:
 def _cut_parquet(file: OpenFile) -> Iterator[ArrowRows]:
     from wdsbuild.inputs.formats import arrow_batches
 
-    with file.seekable() as (opened, meter):
-        yield from arrow_batches.numbered(file.name, arrow_batches.parquet_batches(opened, file.picker, meter))
+    with file.seekable() as (opened, counter):
+        yield from arrow_batches.numbered(file.name, arrow_batches.parquet_batches(opened, file.mapper, counter))
 
 
 def _cut_arrow_file(file: OpenFile) -> Iterator[ArrowRows]:
     from wdsbuild.inputs.formats import arrow_batches
 
-    with file.seekable() as (opened, meter):
-        yield from arrow_batches.numbered(file.name, arrow_batches.arrow_file_batches(opened, file.picker, meter))
+    with file.seekable() as (opened, counter):
+        yield from arrow_batches.numbered(file.name, arrow_batches.arrow_file_batches(opened, file.mapper, counter))
 
 
 def _cut_arrow_stream(file: OpenFile) -> Iterator[ArrowRows]:
     from wdsbuild.inputs.formats import arrow_batches
 
-    meter = Meter() if file.is_wrapped else file.meter
-    return arrow_batches.numbered(file.name, arrow_batches.arrow_stream_batches(file.stream, file.picker, meter))
+    counter = ByteCounter() if file.is_wrapped else file.counter
+    return arrow_batches.numbered(file.name, arrow_batches.arrow_stream_batches(file.stream, file.mapper, counter))
 
 
 @dataclass
@@ -114,11 +114,11 @@ class _RowGroups(InputFile):
     groups: range = field(kw_only=True)
     rows_before: int = field(kw_only=True)
 
-    def contents(self, picker: Picker, meter: Meter, peeking: bool) -> Iterator[Fragment]:
+    def contents(self, mapper: Mapper, counter: ByteCounter, peeking: bool) -> Iterator[Fragment]:
         from wdsbuild.inputs.formats import arrow_batches
 
         with storage.open_seekable(self.entry) as file:
-            record_batches = arrow_batches.parquet_batches(file, picker, meter, self.groups)
+            record_batches = arrow_batches.parquet_batches(file, mapper, counter, self.groups)
             yield from arrow_batches.numbered(self.name, record_batches, self.rows_before + 1)
 
 

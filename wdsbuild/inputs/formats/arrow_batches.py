@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from wdsbuild.errors import BadData
-from wdsbuild.inputs.chunks import CHUNK_BYTES, MAX_RECORD_BYTES, Meter, reached, too_large
+from wdsbuild.inputs.chunks import CHUNK_BYTES, MAX_RECORD_BYTES, ByteCounter, reached, too_large
 from wdsbuild.inputs.formats.arrow import ArrowRows
-from wdsbuild.inputs.picking import Picker, matching, no_text, wanted
+from wdsbuild.inputs.mappers import Mapper, matching, no_text, wanted
 from wdsbuild.inputs.unwrap.streams import ByteReader, cut_short, damaged
 from wdsbuild.long_text import LONG_BYTES
 
@@ -33,10 +33,10 @@ def _explained(kind: str) -> Iterator[None]:
         raise damaged(kind, error) from None
 
 
-def used_columns(names: list[str], picker: Picker) -> list[str]:
-    if picker.marks and not matching(names, picker.marks):
-        raise no_text(names, picker)
-    used = wanted(names, picker) or names
+def used_columns(names: list[str], mapper: Mapper) -> list[str]:
+    if mapper.expected_fields and not matching(names, mapper.expected_fields):
+        raise no_text(names, mapper)
+    used = wanted(names, mapper) or names
     if len(set(used)) < len(used):
         raise BadData(f'several columns are named "{max(used, key=used.count)}". Rename all but one')
     return used
@@ -72,7 +72,7 @@ def row_group_sizes(file: IO[bytes]) -> list[tuple[int, int]]:
 
 
 def parquet_batches(
-    file: IO[bytes], picker: Picker, meter: Meter, groups: range | None = None
+    file: IO[bytes], mapper: Mapper, counter: ByteCounter, groups: range | None = None
 ) -> Iterator[pa.RecordBatch]:
     """Of some row groups, or of all."""
     import pyarrow.parquet as pq
@@ -80,7 +80,7 @@ def parquet_batches(
     with _explained("Parquet"):
         size = file.seek(0, os.SEEK_END)
         table = pq.ParquetFile(file, buffer_size=CHUNK_BYTES, pre_buffer=False, page_checksum_verification=True)
-        columns = used_columns(table.schema_arrow.names, picker)
+        columns = used_columns(table.schema_arrow.names, mapper)
         if table.num_row_groups and columns and table.metadata.row_group(0).column(0).file_path:
             raise BadData("this Parquet file only sums up others, as Dask's and Spark's _metadata does. Name those")
         with_dictionary = any(has_dictionary(table.schema_arrow.field(name).type) for name in columns)
@@ -102,7 +102,7 @@ def parquet_batches(
                     table.reader.set_batch_size(step)
                 for rows in slicer.slices(record_batch):
                     done += rows.num_rows
-                    meter.position = size * done // max(table.metadata.num_rows, done, 1)
+                    counter.position = size * done // max(table.metadata.num_rows, done, 1)
                     yield rows
         metadata = table.metadata
         expected = sum(metadata.row_group(group).num_rows for group in groups) if groups else metadata.num_rows
@@ -132,17 +132,17 @@ def _releasing_pages(record_batches: Iterator[pa.RecordBatch], group_bytes: int)
         yield from rest
 
 
-def arrow_file_batches(file: IO[bytes], picker: Picker, meter: Meter) -> Iterator[pa.RecordBatch]:
+def arrow_file_batches(file: IO[bytes], mapper: Mapper, counter: ByteCounter) -> Iterator[pa.RecordBatch]:
     with _explained("Arrow"):
         size = file.seek(0, os.SEEK_END)
         table = pa.ipc.open_file(file)
-        columns = used_columns(table.schema.names, picker)
+        columns = used_columns(table.schema.names, mapper)
         slicer = Slicer()
         for index in range(table.num_record_batches):
             record_batch = _checked(table.get_batch(index), columns)
             start = size * index // table.num_record_batches
             stop = size * (index + 1) // table.num_record_batches
-            yield from _metered(slicer, record_batch, meter, start, stop)
+            yield from _counted(slicer, record_batch, counter, start, stop)
 
 
 class _ArrowStream:
@@ -160,29 +160,29 @@ class _ArrowStream:
         return data
 
 
-def arrow_stream_batches(stream: ByteReader, picker: Picker, meter: Meter) -> Iterator[pa.RecordBatch]:
+def arrow_stream_batches(stream: ByteReader, mapper: Mapper, counter: ByteCounter) -> Iterator[pa.RecordBatch]:
     with _explained("Arrow"):
         slicer = Slicer()
         start = 0
         while True:  # Streams may be concatenated.
             table = pa.ipc.open_stream(_ArrowStream(stream))
-            columns = used_columns(table.schema.names, picker)
+            columns = used_columns(table.schema.names, mapper)
             for record_batch in table:
-                yield from _metered(slicer, _checked(record_batch, columns), meter, start, meter.position)
-                start = meter.position
+                yield from _counted(slicer, _checked(record_batch, columns), counter, start, counter.position)
+                start = counter.position
             if not stream.peek(1):
                 stream.some()  # Raises the fault, if that is what ended the data.
                 return
 
 
-def _metered(
-    slicer: "Slicer", record_batch: pa.RecordBatch, meter: Meter, start: int, stop: int
+def _counted(
+    slicer: "Slicer", record_batch: pa.RecordBatch, counter: ByteCounter, start: int, stop: int
 ) -> Iterator[pa.RecordBatch]:
-    """The slices of a record batch. The meter moves from `start` to `stop` in step, so that estimates are right."""
+    """The slices of a record batch. The counter moves from `start` to `stop` in step, so that estimates are right."""
     done = 0
     for rows in slicer.slices(record_batch):
         done += rows.num_rows
-        meter.position = start + (stop - start) * done // record_batch.num_rows
+        counter.position = start + (stop - start) * done // record_batch.num_rows
         yield rows
 
 

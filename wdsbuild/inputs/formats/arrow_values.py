@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from wdsbuild.inputs.formats.arrow_batches import is_json
-from wdsbuild.inputs.picking import Struct
+from wdsbuild.inputs.mappers import Struct
 
 Decoder = Callable[[Any], object]
 """Takes what pyarrow gives for a value. The Arrow type decides whether that is a str, a list or a dict."""

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import IO, TYPE_CHECKING
 
 from wdsbuild.errors import BadData, StorageError
-from wdsbuild.inputs.chunks import CHUNK_BYTES, ChunkItem, Fragment, Meter
+from wdsbuild.inputs.chunks import CHUNK_BYTES, ByteCounter, ChunkItem, Fragment
 from wdsbuild.inputs.files import InputFile, StoredFile
-from wdsbuild.inputs.picking import Picker
+from wdsbuild.inputs.mappers import Mapper
 from wdsbuild.inputs.unwrap.streams import ByteReader, FileType
-from wdsbuild.options.fields import Reading
+from wdsbuild.options.table import Reading
 
 if TYPE_CHECKING:
     from wdsbuild.inputs.formats.separators import SeparatorCheck
@@ -22,7 +22,7 @@ MAX_COPY_BYTES = 4 << 30
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Format(FileType):
-    """A type of file that holds records. Once it is in `kinds.FILE_TYPES`, it is read wherever a file can be."""
+    """A type of file that holds records. Once it is in `filetypes.FILE_TYPES`, it is read wherever a file can be."""
 
     cut: Callable[["OpenFile"], Iterable[ChunkItem]]
     """Cuts a file between records, into Fragments of about CHUNK_BYTES, in the same places every time.
@@ -51,20 +51,20 @@ class OpenFile:
     """It is compressed, or a member."""
     stored: StoredFile
     """The file in the storage that it is, or that holds it."""
-    meter: Meter
+    counter: ByteCounter
     """That of `stored`. Reading `stream` moves it."""
-    picker: Picker
+    mapper: Mapper
     """Says which fields are used."""
     reading: Reading
     separator_check: "SeparatorCheck"
 
     @contextmanager
-    def seekable(self) -> Iterator[tuple[IO[bytes], Meter]]:
+    def seekable(self) -> Iterator[tuple[IO[bytes], ByteCounter]]:
         """For formats that are read from their end: the stored file itself where it can be, else a temporary copy."""
         if self.stored.size is not None and not self.is_wrapped:
-            self.meter.position = 0
+            self.counter.position = 0
             with self.stored.open_seekable() as opened:
-                yield opened, self.meter
+                yield opened, self.counter
             return
         with tempfile.SpooledTemporaryFile(16 * CHUNK_BYTES) as copy:
             try:
@@ -75,4 +75,4 @@ class OpenFile:
                 copy.seek(0)
             except OSError as error:
                 raise StorageError(f"Cannot keep a copy of {self.stored.name}: {error.strerror}. Set TMPDIR.") from None
-            yield copy, Meter()
+            yield copy, ByteCounter()

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 from wdsbuild.errors import BadData
 from wdsbuild.inputs.chunks import CHUNK_BYTES, RECORD_OVERHEAD, Fragment, reached
 from wdsbuild.inputs.formats.base import Format, OpenFile
-from wdsbuild.inputs.formats.records import Unclean
-from wdsbuild.inputs.picking import Picker, matching, no_text, not_text, text_key_of, wanted, without_fields
+from wdsbuild.inputs.formats.records import MayHaveSurrogates
+from wdsbuild.inputs.mappers import Mapper, matching, no_text, not_text, text_key_of, wanted, without_fields
 from wdsbuild.inputs.unwrap.streams import ByteReader
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class CsvRows(Fragment):
                 cells = [cell.encode(errors="surrogateescape").decode(errors="surrogatepass") for cell in row]
             except UnicodeError:
                 return not_text()
-            return Unclean(self._fields(cells))
+            return MayHaveSurrogates(self._fields(cells))
         return self._fields(row)
 
     def _fields(self, cells: list[str]) -> dict[str, str | None]:
@@ -173,7 +173,7 @@ class _Header:
 
 
 def _cut(file: OpenFile, tabs: bool) -> Iterator[CsvRows]:
-    picker = file.picker
+    mapper = file.mapper
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))
     lines = _Lines(file.stream)
     columns: list[str] = []
@@ -182,15 +182,15 @@ def _cut(file: OpenFile, tabs: bool) -> Iterator[CsvRows]:
     size = 0
     start = 1  # The line at which the next row starts.
     try:
-        header = _find_header(lines, "\t,;|" if tabs else ",;\t|", picker)
+        header = _find_header(lines, "\t,;|" if tabs else ",;\t|", mapper)
         names = header.names
-        columns = wanted(names, picker) or names
+        columns = wanted(names, mapper) or names
         for column, times in Counter(columns).items():
             if times > 1 and column.strip():
                 raise BadData(f'{times} columns are named "{column}". Rename all but one')
         kept = [index for index, column in enumerate(names) if column in columns]
-        text_columns = matching(columns, picker.marks)
-        is_text_only = text_key_of(without_fields(picker)) is not None
+        text_columns = matching(columns, mapper.expected_fields)
+        is_text_only = text_key_of(without_fields(mapper)) is not None
         unchecked = [names.index(column) for column in text_columns if is_text_only]
         for _ in islice(lines, header.lines):  # Pass over the header, and the titles above it.
             pass
@@ -207,7 +207,7 @@ def _cut(file: OpenFile, tabs: bool) -> Iterator[CsvRows]:
             elif len(row) == len(names):
                 if len(row) == 1 or row != header.cells:  # Files that were joined repeat their header.
                     if unchecked and _PYTHON_OBJECTS.fullmatch(row[index := unchecked.pop()]):
-                        raise BadData(f'"{names[index]}" holds printed Python objects, not text. {picker.advice}')
+                        raise BadData(f'"{names[index]}" holds printed Python objects, not text. {mapper.advice}')
                     rows.append((start, [row[index] for index in kept]))
             elif row and any(map(str.strip, row)):
                 advice = f"Put quotes round cells that hold {header.separator!r} or a line break"
@@ -235,7 +235,7 @@ def _misfits(row: Row, width: int) -> bool:
     return isinstance(row, csv.Error) or len(row) not in (0, width)
 
 
-def _find_header(lines: _Lines, separators: str, picker: Picker) -> _Header:
+def _find_header(lines: _Lines, separators: str, mapper: Mapper) -> _Header:
     """The first row that has an expected field, and nothing but titles above it."""
     head = [line[:CHUNK_BYTES] for line in lines.ahead(_HEADER_WITHIN_CHARS)[:HEADER_WITHIN_LINES]]
     if declared := head and re.fullmatch(r'"?sep=([^"\r\n])"?\s*', head[0]):
@@ -252,7 +252,7 @@ def _find_header(lines: _Lines, separators: str, picker: Picker) -> _Header:
             # A cell of data may spell the field too, but then a row as wide as its own comes straight before it.
             set_apart = at and not filled[at - 1] and any(filled[at + 1 : at + 2])
             above = [cells for title, cells in zip(rows[:at], filled) if cells and not title.cells[0].startswith("# ")]
-            if matching(row.names, picker.marks) and (max(above, default=0) < filled[at] or set_apart):
+            if matching(row.names, mapper.expected_fields) and (max(above, default=0) < filled[at] or set_apart):
                 with_field.append(row)
                 break
         if widths := Counter(len(row.cells) for row, cells in zip(rows, filled) if cells):
@@ -267,10 +267,10 @@ def _find_header(lines: _Lines, separators: str, picker: Picker) -> _Header:
             raise BadData(f"there is no header in the first {HEADER_WITHIN_LINES} lines. Remove what is above it")
         return _Header(0, [], separators[0], False)
     header = max(typical, key=lambda pair: pair[0])[1]
-    if picker.marks:
+    if mapper.expected_fields:
         if any(re.search("[\udc80-\udcff]", cell) for cell in header.cells):
             raise BadData("the header is not valid UTF-8. Pass the file's --encoding, such as cp1252")
-        raise reached(no_text(header.names, picker), f"line {header.lines}")
+        raise reached(no_text(header.names, mapper), f"line {header.lines}")
     return header
 
 

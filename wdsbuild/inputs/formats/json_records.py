@@ -12,8 +12,8 @@ import msgspec
 
 from wdsbuild.errors import BadData, first_line
 from wdsbuild.inputs.chunks import Fragment
-from wdsbuild.inputs.formats.records import Unclean, too_deep
-from wdsbuild.inputs.picking import not_text
+from wdsbuild.inputs.formats.records import MayHaveSurrogates, too_deep
+from wdsbuild.inputs.mappers import not_text
 from wdsbuild.long_text import LONG_BYTES, PORTION_BYTES, LongText, Text
 
 MAX_BRACKETS = 1 << 23
@@ -136,7 +136,7 @@ def _json_line(line: memoryview) -> list[object]:
         at = 0
         while (gap := _GAP.match(text, at)) and gap.end() < len(text):
             record, at = _LENIENT_JSON.raw_decode(text, gap.end())
-            found.append(Unclean(record))
+            found.append(MayHaveSurrogates(record))
     except UnicodeError as error:
         cut = "end of data" in str(error)
         return [BadData("the line is cut short. Mend or remove it") if cut else not_text()]

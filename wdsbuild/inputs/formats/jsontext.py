@@ -11,14 +11,14 @@ import numpy as np
 
 from wdsbuild import storage
 from wdsbuild.errors import BadData
-from wdsbuild.inputs.chunks import CHUNK_BYTES, MAX_RECORD_BYTES, Fragment, Meter, reached, too_large
+from wdsbuild.inputs.chunks import CHUNK_BYTES, MAX_RECORD_BYTES, ByteCounter, Fragment, reached, too_large
 from wdsbuild.inputs.files import InputFile, StoredFile
 from wdsbuild.inputs.formats.base import Format, OpenFile
 from wdsbuild.inputs.formats.json_records import Lines
-from wdsbuild.inputs.formats.records import Unclean, records
-from wdsbuild.inputs.picking import Picker, fold, text_key_of, without_fields
+from wdsbuild.inputs.formats.records import MayHaveSurrogates, records
+from wdsbuild.inputs.mappers import Mapper, fold, text_key_of, without_fields
 from wdsbuild.inputs.unwrap.streams import FETCH_AGAIN, ByteReader, cut_short
-from wdsbuild.options.fields import Reading
+from wdsbuild.options.table import Reading
 from wdsbuild.storage.base import Entry
 
 MAX_DEPTH = 1000
@@ -45,7 +45,7 @@ def _cut(file: OpenFile, named_lines: bool) -> Iterator[Lines]:
     """`named_lines` says that the file's name promises a record a line."""
     if b"\0" in file.stream.peek(16):
         raise BadData(f"this is binary data, not JSON. {FETCH_AGAIN}")
-    return _without_whole_table(_cut_any_layout(file.name, file.stream, named_lines), file.picker, named_lines)
+    return _without_whole_table(_cut_any_layout(file.name, file.stream, named_lines), file.mapper, named_lines)
 
 
 def _cut_any_layout(name: str, stream: ByteReader, named_lines: bool) -> Iterator[Lines]:
@@ -232,10 +232,10 @@ class LineFolder:
         return (np.insert(data, ends, _LF) if len(ends) else data).tobytes(), fault
 
 
-def _without_whole_table(contents: Iterator[Lines], picker: Picker, named_lines: bool) -> Iterator[Lines]:
+def _without_whole_table(contents: Iterator[Lines], mapper: Mapper, named_lines: bool) -> Iterator[Lines]:
     """Refuse a file whose one object is a whole table, stored by columns. It would be read as a single record."""
     held = list(islice(contents, 1))
-    if held and _is_table(held[0], picker, named_lines):
+    if held and _is_table(held[0], mapper, named_lines):
         held += islice(contents, 1)
         if len(held) == 1:
             raise BadData(
@@ -247,14 +247,14 @@ def _without_whole_table(contents: Iterator[Lines], picker: Picker, named_lines:
     yield from contents
 
 
-def _is_table(lines: Lines, picker: Picker, named_lines: bool) -> bool:
-    if not picker.marks or not _STARTS_WITH_A_COLUMN.match(lines.data):
+def _is_table(lines: Lines, mapper: Mapper, named_lines: bool) -> bool:
+    if not mapper.expected_fields or not _STARTS_WITH_A_COLUMN.match(lines.data):
         return False
     found = [record for _, record in islice(records(lines), 2)]
-    table = found[0].record if isinstance(found[0], Unclean) else found[0]
+    table = found[0].record if isinstance(found[0], MayHaveSurrogates) else found[0]
     if len(found) > 1 or not isinstance(table, Mapping):
         return False
-    used = [column for name, column in table.items() if fold(name) in map(fold, picker.marks)]
+    used = [column for name, column in table.items() if fold(name) in map(fold, mapper.expected_fields)]
     if not used:
         return False
     if all(isinstance(column, Mapping) for column in table.values()):
@@ -264,7 +264,7 @@ def _is_table(lines: Lines, picker: Picker, named_lines: bool) -> bool:
     if any(isinstance(cell, Mapping) for column in used for cell in column):  # The messages of a conversation.
         return False
     # One list of strings may also be the paragraphs of a text, or the turns of a conversation.
-    return len(table) > 1 or (not named_lines and text_key_of(without_fields(picker)) is not None)
+    return len(table) > 1 or (not named_lines and text_key_of(without_fields(mapper)) is not None)
 
 
 @dataclass
@@ -274,16 +274,16 @@ class _LineRange(InputFile):
     entry: Entry = field(kw_only=True)
     start: int = field(kw_only=True)
 
-    def contents(self, picker: Picker, meter: Meter, peeking: bool) -> Iterator[Fragment]:
+    def contents(self, mapper: Mapper, counter: ByteCounter, peeking: bool) -> Iterator[Fragment]:
         try:
-            for lines in _cut_lines(self.name, self._portions(meter), folded=False):
+            for lines in _cut_lines(self.name, self._portions(counter), folded=False):
                 lines.describe_line = self._describe_line
                 yield lines
         except BadData as fault:
             fault.__notes__ = [f"past byte {self.start:,}"]
             raise
 
-    def _portions(self, meter: Meter) -> Iterator[bytes]:
+    def _portions(self, counter: ByteCounter) -> Iterator[bytes]:
         assert self.size is not None
         stop = self.start + self.size
         position = max(self.start - 1, 0)  # A line starts at `start` only if the byte before it ends one.
@@ -291,7 +291,7 @@ class _LineRange(InputFile):
         while portion := storage.read(self.entry, position, position + CHUNK_BYTES):
             last_end = portion.find(b"\n", max(stop - 1 - position, 0))
             position += len(portion)
-            meter.position = min(position, stop) - self.start
+            counter.position = min(position, stop) - self.start
             portion = portion[: last_end + 1] if last_end >= 0 else portion
             if not has_begun:
                 _, has_line_end, portion = portion.partition(b"\n")

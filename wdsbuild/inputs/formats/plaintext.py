@@ -18,8 +18,8 @@ from wdsbuild.inputs.chunks import (
     too_large,
 )
 from wdsbuild.inputs.formats.base import Format, OpenFile
-from wdsbuild.inputs.formats.records import Unclean, from_utf8
-from wdsbuild.inputs.picking import not_text
+from wdsbuild.inputs.formats.records import MayHaveSurrogates, from_utf8
+from wdsbuild.inputs.mappers import not_text
 from wdsbuild.inputs.unwrap.streams import FETCH_AGAIN, gather
 from wdsbuild.long_text import Text
 
@@ -77,7 +77,7 @@ def _text_record(data: bytes | bytearray) -> tuple[int, object]:
     except UnicodeDecodeError:
         pass
     try:
-        return 0, Unclean(data.decode(errors="surrogatepass"))
+        return 0, MayHaveSurrogates(data.decode(errors="surrogatepass"))
     except UnicodeDecodeError as error:
         return error.start, not_text()
 

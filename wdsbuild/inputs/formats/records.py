@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from wdsbuild.errors import SURROGATE, BadData
 from wdsbuild.inputs.chunks import Fragment
-from wdsbuild.inputs.picking import Struct
+from wdsbuild.inputs.mappers import Struct
 from wdsbuild.long_text import LONG_BYTES, LongText, Text
 
 
 @dataclass(slots=True)
-class Unclean:
+class MayHaveSurrogates:
     """A record that may hold lone surrogates."""
 
     record: object
@@ -34,7 +34,7 @@ def from_utf8(data: bytes | bytearray | memoryview) -> Text:
     return str(data, "utf-8") if len(data) <= LONG_BYTES else LongText(data)
 
 
-def scrub(value: object) -> tuple[object, int]:
+def replace_surrogates(value: object) -> tuple[object, int]:
     """`value` with U+FFFD for each lone surrogate at any depth, and how many there were."""
     count = 0
 

@@ -5,8 +5,8 @@ import shlex
 from contextlib import suppress
 
 from wdsbuild.errors import BadData, InputError
-from wdsbuild.inputs import kinds
-from wdsbuild.inputs.chunks import CHUNK_BYTES, Meter
+from wdsbuild.inputs import filetypes
+from wdsbuild.inputs.chunks import CHUNK_BYTES, ByteCounter
 from wdsbuild.inputs.files import StoredFile
 from wdsbuild.inputs.formats.base import OpenFile
 from wdsbuild.inputs.formats.plaintext import BLANK, LINE
@@ -50,7 +50,7 @@ def likely_separator(name: str, data: bytes | bytearray, is_alone: bool) -> str 
     may_be_corpus = is_alone or len(data) > LARGER_THAN_A_BOOK or bool(_NAME_OF_A_CORPUS.search(file_name))
     if not (may_be_corpus or any(marker in data for marker in _SURE_MARKERS)) or _MARKUP.search(file_name):
         return None
-    named = kinds.named(file_name)
+    named = filetypes.named(file_name)
     if not (is_alone or named.kind or named.bare):  # Such as test.py in an archive.
         return None
     head = data[:_HEAD_BYTES].decode(errors="replace").replace("\r\n", "\n")
@@ -128,7 +128,7 @@ class SeparatorCheck:
 
 def _looks_like_many(file: StoredFile) -> bool:
     with suppress(BadData):  # Damage is left for the file's own reading to tell.
-        stream, _ = decompressed(ByteReader(file.portions(Meter(), peeking=True)), 0)
+        stream, _ = decompressed(ByteReader(file.portions(ByteCounter(), peeking=True)), 0)
         return likely_separator(file.name, stream.peek(CHUNK_BYTES), is_alone=False) is not None
     return False
 

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from typing import IO
 
 from wdsbuild.errors import BadData
-from wdsbuild.inputs.chunks import Meter
+from wdsbuild.inputs.chunks import ByteCounter
 from wdsbuild.inputs.unwrap.streams import FETCH_AGAIN, ByteReader, cut_short, damaged
 
 Member = tuple[str, ByteReader | None]
@@ -112,7 +112,7 @@ def _bad_header(why: str) -> BadData:
     return BadData(f"a tar header is damaged ({why}). {FETCH_AGAIN}")
 
 
-def zip_members(file: IO[bytes], meter: Meter, check_name: Callable[[str], None]) -> Iterator[Member]:
+def zip_members(file: IO[bytes], counter: ByteCounter, check_name: Callable[[str], None]) -> Iterator[Member]:
     """All names are checked before the first member is given."""
     try:
         archive = zipfile.ZipFile(file)
@@ -132,10 +132,10 @@ def zip_members(file: IO[bytes], meter: Meter, check_name: Callable[[str], None]
             if stat.S_ISLNK(unix_mode):
                 yield entry.filename, None
             elif entry.file_size or not entry.filename.endswith("/"):
-                yield entry.filename, ByteReader(_unzip(archive, entry, meter))
+                yield entry.filename, ByteReader(_unzip(archive, entry, counter))
 
 
-def _unzip(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, meter: Meter) -> Iterator[bytes]:
+def _unzip(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, counter: ByteCounter) -> Iterator[bytes]:
     if entry.flag_bits & _ZIP_ENCRYPTED:
         raise BadData("it is encrypted. Unpack the archive first")
     # zipfile puts no bound on what one read of bzip2 or LZMA inflates to. So bzip2 is handed on as it is, to be
@@ -151,7 +151,7 @@ def _unzip(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, meter: Meter) -> It
         with archive.open(entry) as member:
             while portion := member.read(step):
                 done += len(portion)
-                meter.position = entry.header_offset + entry.compress_size * done // entry.file_size
+                counter.position = entry.header_offset + entry.compress_size * done // entry.file_size
                 yield portion
     except NotImplementedError:
         raise BadData("its zip method cannot be read. Unpack the archive first") from None

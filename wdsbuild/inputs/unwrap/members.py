@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from wdsbuild.errors import BadData, InputError, listing
-from wdsbuild.inputs import kinds
-from wdsbuild.inputs.formats.marks import has_mark
+from wdsbuild.inputs import filetypes
+from wdsbuild.inputs.formats.expected_fields import has_expected_field
 from wdsbuild.inputs.formats.plaintext import cuts
-from wdsbuild.inputs.picking import Picker, text_key_of
+from wdsbuild.inputs.mappers import Mapper, text_key_of
 from wdsbuild.inputs.splits import BULK_RATIO, SplitCensus, inputs_for, split_call
 from wdsbuild.inputs.unwrap.archives import Member
 from wdsbuild.inputs.unwrap.streams import COMPRESSIONS, HEAD_BYTES, ByteReader, decompress, match_magic
-from wdsbuild.options.fields import TRAIN
+from wdsbuild.options.table import TRAIN
 
 # Groups of members in a row that share a key, such as 0007.txt, 0007.json and 0007.cls in a WebDataset.
 #
@@ -44,27 +44,27 @@ class _Held:
     def suffix(self) -> str:
         """All that follows the key, but for the compression."""
         suffix = self.path[len(_key(self.path)) + 1 :].lower()
-        return suffix.rpartition(".")[0] if kinds.named(self.path).compressed else suffix
+        return suffix.rpartition(".")[0] if filetypes.named(self.path).compressed else suffix
 
 
-def without_side_members(archive: str, members: Iterable[Member], picker: Picker) -> Iterator[Member]:
+def without_side_members(archive: str, members: Iterable[Member], mapper: Mapper) -> Iterator[Member]:
     """The same members, but without the content of those that only describe a group."""
     group: list[_Held] = []
     try:
         for path, content in members:
             if group and (_key(path) != _key(group[0].path) or len(group) == MAX_GROUP_MEMBERS):
-                yield from _released(archive, group, picker)
+                yield from _released(archive, group, mapper)
             if content is None or _is_media(path, content):
                 yield path, content
             elif (data := _whole(path, content, MAX_GROUP_BYTES - sum(len(held.data) for held in group))) is not None:
                 group.append(_Held(path, data))
             else:
-                yield from _released(archive, group, picker)
+                yield from _released(archive, group, mapper)
                 yield path, content
     except BadData:
-        yield from _released(archive, group, picker)
+        yield from _released(archive, group, mapper)
         raise
-    yield from _released(archive, group, picker)
+    yield from _released(archive, group, mapper)
 
 
 def _key(path: str) -> str:
@@ -74,27 +74,35 @@ def _key(path: str) -> str:
 
 def _is_media(path: str, content: ByteReader) -> bool:
     """Whether a member is a large image or sound. It is passed over anyway, so its size must not end its group."""
-    if kinds.named(path).kind:
+    if filetypes.named(path).kind:
         return False
     head = content.peek(HEAD_BYTES)
-    return not kinds.format_of(head) and kinds.looks_binary(head) and len(content.peek(_LARGE_BYTES)) == _LARGE_BYTES
+    return (
+        not filetypes.by_magic(head)
+        and filetypes.looks_binary(head)
+        and len(content.peek(_LARGE_BYTES)) == _LARGE_BYTES
+    )
 
 
 def _whole(path: str, content: ByteReader, room: int) -> bytes | None:
     """A member's bytes, if it may belong to a group and fits."""
-    named = kinds.named(path)
-    if named.kind not in (None, kinds.TEXT, kinds.JSON) or path == _key(path) or (named.bare and named.compressed):
+    named = filetypes.named(path)
+    if (
+        named.kind not in (None, filetypes.TEXT, filetypes.JSON)
+        or path == _key(path)
+        or (named.bare and named.compressed)
+    ):
         return None
     data = content.peek(room + 1)
     return data if len(data) <= room and not content.fault else None
 
 
-def _released(archive: str, group: list[_Held], picker: Picker) -> Iterator[Member]:
+def _released(archive: str, group: list[_Held], mapper: Mapper) -> Iterator[Member]:
     """Give the group's members, with content only for those that are to be read, and empty the group."""
     for held in group:
-        _nest_under_suffix(held, picker)
-    content = _content(group, picker) if len(group) > 1 else None
-    if content and (rival := _rival_text(group, content, picker)):
+        _nest_under_suffix(held, mapper)
+    content = _content(group, mapper) if len(group) > 1 else None
+    if content and (rival := _rival_text(group, content, mapper)):
         raise InputError(
             f"A sample of {archive} has different texts in {content.path} and {rival.path}. "
             "Say which to read: --text-key json.text or --text-key txt"
@@ -104,45 +112,47 @@ def _released(archive: str, group: list[_Held], picker: Picker) -> Iterator[Memb
     group.clear()
 
 
-def _nest_under_suffix(held: _Held, picker: Picker) -> None:
+def _nest_under_suffix(held: _Held, mapper: Mapper) -> None:
     """Let `--text-key json.text` name the field `text` of a JSON member, by making its object the field `json`."""
-    if held.suffix == "json" and any(path.startswith("json.") for path in picker.marks):
+    if held.suffix == "json" and any(path.startswith("json.") for path in mapper.expected_fields):
         value = _json_value(held)
         if isinstance(value, dict) and "json" not in value:
             held.data = json.dumps({"json": value}).encode()
 
 
-def _content(group: list[_Held], picker: Picker) -> _Held | None:
+def _content(group: list[_Held], mapper: Mapper) -> _Held | None:
     """The member to read. None if these are files of their own that happen to share a name."""
-    values = [(held, _json_value(held)) for held in group if kinds.named(held.path).kind == kinds.JSON]
-    usable = [held for held, value in values if isinstance(value, dict) and has_mark(value, picker)]
+    values = [(held, _json_value(held)) for held in group if filetypes.named(held.path).kind == filetypes.JSON]
+    usable = [held for held, value in values if isinstance(value, dict) and has_expected_field(value, mapper)]
     has_label = any(held.suffix in _LABEL_SUFFIXES for held in group)
     numbered = _NUMBERED.search(_key(group[0].path))
-    if len(usable) > 1 or any(_is_corpus(value, picker, bool(numbered)) for _, value in values):
+    if len(usable) > 1 or any(_is_corpus(value, mapper, bool(numbered)) for _, value in values):
         return None
     text = next((held for held in group if held.suffix in _TEXT_SUFFIXES), None)
     if not (has_label or values):
-        several_texts = sum(kinds.named(held.path).kind == kinds.TEXT for held in group) > 1
+        several_texts = sum(filetypes.named(held.path).kind == filetypes.TEXT for held in group) > 1
         return text if numbered and not several_texts else None
     if usable:
         return usable[0]
-    if text and text_key_of(picker) in _TEXT_SUFFIXES:
+    if text and text_key_of(mapper) in _TEXT_SUFFIXES:
         return text
     # Reading it will name the fields that it lacks.
     return next((held for held, _ in values if held.suffix == "json"), None)
 
 
-def _is_corpus(value: object, picker: Picker, numbered: bool) -> bool:
+def _is_corpus(value: object, mapper: Mapper, numbered: bool) -> bool:
     """Whether a JSON member may hold many records, rather than describe one."""
     if not isinstance(value, list):
         return value is _NO_VALUE
-    return any(has_mark(item, picker) and (isinstance(item, dict) or not numbered) for item in value[:_MOST_PROBED])
+    return any(
+        has_expected_field(item, mapper) and (isinstance(item, dict) or not numbered) for item in value[:_MOST_PROBED]
+    )
 
 
-def _rival_text(group: list[_Held], content: _Held, picker: Picker) -> _Held | None:
+def _rival_text(group: list[_Held], content: _Held, mapper: Mapper) -> _Held | None:
     """A text member that says something else than the "text" field of the JSON member that is read."""
     text = next((held for held in group if held.suffix in _TEXT_SUFFIXES), None)
-    if text is None or text is content or text_key_of(picker) != "text":
+    if text is None or text is content or text_key_of(mapper) != "text":
         return None
     record = _json_value(content)
     assert isinstance(record, dict)
@@ -233,15 +243,15 @@ class MemberCheck:
         others = 0
         for path in self._all_paths():
             census.add(path, self._is_document(path))
-            if kinds.named(path).kind in (kinds.TEXT, None):
+            if filetypes.named(path).kind in (filetypes.TEXT, None):
                 texts += 1
             else:
                 others += 1
         return census, texts, others
 
     def _is_document(self, path: str) -> bool:
-        kind = kinds.named(path).kind
-        return kind is None or (kind == kinds.TEXT and not cuts(self._separator))
+        kind = filetypes.named(path).kind
+        return kind is None or (kind == filetypes.TEXT and not cuts(self._separator))
 
     def _may_have_strays(self) -> bool:
         return self._separator is None and self._texts > 0 and self._record_files > 0

@@ -15,11 +15,9 @@ import numpy as np
 
 from wdsbuild.execution.exchange import Keyed, exchange, key_of_hash
 from wdsbuild.execution.runner import Runner
-from wdsbuild.pipeline.select.selection import DropFinder, Selection
-from wdsbuild.pipeline.select.spans import NOTES, Span, as_notes, causes_in
+from wdsbuild.pipeline.select.selection import NOTES, DropFinder, Drops, Selection, Span, as_notes, causes_in
 from wdsbuild.rows import Array, Rows, even_cuts
 from wdsbuild.tokens.columns import HASH
-from wdsbuild.tokens.drops import Drops
 
 _REASONS = ("duplicate", "in_other_split")
 
@@ -59,10 +57,10 @@ def _sorted(texts: Array) -> Array:
 
 def _texts_of(span: Span, ranks: Array) -> Array:
     """The sorted table of the span's kept documents. `ranks` orders the splits."""
-    verdicts = span.verdicts()
-    kept = verdicts.kept()
+    assignments = span.assignments()
+    kept = assignments.kept()
     (hashes,) = span.columns(HASH)
-    rank = ranks[verdicts.table["split"][kept]]
+    rank = ranks[assignments.table["split"][kept]]
     return _sorted(np.column_stack([hashes.reshape(-1, 2)[kept], rank.astype("u8"), kept.astype("u8")]))
 
 

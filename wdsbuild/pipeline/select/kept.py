@@ -7,10 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from wdsbuild.execution.work import Work
+from wdsbuild.execution.work import WorkDirectory
 from wdsbuild.packing.packers import no_wrap
-from wdsbuild.pipeline.select.selection import Selection
-from wdsbuild.pipeline.select.spans import DOCUMENT_BYTES, KEPT, VERDICT
+from wdsbuild.pipeline.select.selection import ASSIGNMENT, DOCUMENT_BYTES, KEPT, Selection
 from wdsbuild.rows import Array, Rows, offsets_of
 from wdsbuild.tokens.store import TokenStore
 
@@ -21,9 +20,9 @@ _ENTRY = np.dtype(
         # Its index in the store, and how many documents of the source, kept or not, come before it.
         ("section", "i4"),
         ("first_number", "i8"),
-        # The span whose file has its verdicts, and how many verdicts come before them there.
+        # The span whose file has its assignments, and how many assignments come before them there.
         ("span", "i4"),
-        ("first_verdict", "i8"),
+        ("first_assignment", "i8"),
         # The documents and tokens that it gives to the split, and how many tokens come before them.
         ("documents", "i8"),
         ("tokens", "i8"),
@@ -73,8 +72,8 @@ class KeptDocuments:
     count: int
     tokens: int
     store: TokenStore
-    work: Work
-    verdict_files: str
+    work: WorkDirectory
+    assignment_files: str
     """The start of their names."""
     entries: Array
     """An _ENTRY for each section that gives any tokens; or only for those that a task needs."""
@@ -82,7 +81,7 @@ class KeptDocuments:
     """If set, each document is cut where it would run past a multiple of this many tokens."""
 
     @classmethod
-    def of(cls, selection: Selection, work: Work, source: int, split: str) -> "KeptDocuments":
+    def of(cls, selection: Selection, work: WorkDirectory, source: int, split: str) -> "KeptDocuments":
         store = selection.stores[source]
         index = selection.splits.index(split)
         first_numbers = offsets_of(store.sections["documents"])[:-1]
@@ -95,7 +94,7 @@ class KeptDocuments:
                 documents, tokens = np.frombuffer(counts[index].kept, np.int64).reshape(-1, 2).T
                 own = entries[span.first_section : span.first_section + len(span.store)]
                 own["span"] = number
-                own["first_verdict"] = own["first_number"] - own["first_number"][0]
+                own["first_assignment"] = own["first_number"] - own["first_number"][0]
                 own["documents"] = documents
                 own["tokens"] = tokens
                 count += int(documents.sum())
@@ -158,15 +157,17 @@ class KeptDocuments:
 
     def _extents(self, entry: np.void) -> Extents:
         stored_documents = self.store.sections["documents"][entry["section"]]
-        file = f"{self.verdict_files}-{entry['span']}"
-        verdicts = self.work.array(file, entry["first_verdict"] * VERDICT.itemsize, VERDICT, stored_documents)
-        kept = np.flatnonzero((verdicts["reason"] == KEPT) & (verdicts["split"] == self.split))
-        lengths = verdicts["trimmed"][kept].astype(np.int64)
+        file = f"{self.assignment_files}-{entry['span']}"
+        assignments = self.work.array(
+            file, entry["first_assignment"] * ASSIGNMENT.itemsize, ASSIGNMENT, stored_documents
+        )
+        kept = np.flatnonzero((assignments["reason"] == KEPT) & (assignments["split"] == self.split))
+        lengths = assignments["trimmed"][kept].astype(np.int64)
         if self.no_wrap_width:
             lengths = no_wrap(lengths, self.no_wrap_width, int(entry["position"]))
         return Extents(
             section=np.full(len(kept), entry["section"], np.int64),
-            start=offsets_of(verdicts["length"])[kept],
+            start=offsets_of(assignments["length"])[kept],
             length=lengths,
             position=offsets_of(lengths)[:-1] + entry["position"],
             number=kept + entry["first_number"],

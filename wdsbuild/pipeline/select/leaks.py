@@ -8,12 +8,10 @@ import numpy as np
 
 from wdsbuild.dataset.earlier import Earlier
 from wdsbuild.execution.runner import Runner
-from wdsbuild.options.fields import TRAIN
+from wdsbuild.options.table import TRAIN
 from wdsbuild.pipeline.select.matching import MatchFinder, Search, hashes_of
-from wdsbuild.pipeline.select.selection import Selection
-from wdsbuild.pipeline.select.spans import Span, Verdicts
+from wdsbuild.pipeline.select.selection import Assignments, Cause, Drops, Selection, Span
 from wdsbuild.rows import Array
-from wdsbuild.tokens.drops import Cause, Drops
 
 _EXCLUDED = "excluded"
 
@@ -53,24 +51,26 @@ class TrainedBefore(_Before):
     def apply(self, runner: Runner, selection: Selection) -> Selection:
         finders, origins = self.matches(Search(runner, selection, "after"), trained=True)
         train = selection.splits.index(TRAIN) if TRAIN in selection.splits else -1
-        judges = [
+        assigners = [
             partial(_trained_before, span, find, origins, train, self.is_routed)
             for span, find in zip(selection.spans, finders)
         ]
-        return selection.judged(runner, "after", judges)
+        return selection.reassigned(runner, "after", assigners)
 
 
-def _trained_before(span: Span, find: MatchFinder, origins: Sequence[_Origin], train: int, is_routed: bool) -> Verdicts:
-    verdicts = span.verdicts()
+def _trained_before(
+    span: Span, find: MatchFinder, origins: Sequence[_Origin], train: int, is_routed: bool
+) -> Assignments:
+    assignments = span.assignments()
     documents, references = find()
     if is_routed:
-        verdicts.table["split"][documents] = train
-        verdicts.table["stays"][documents] = True
-    in_train = verdicts.table["split"][documents] == train
+        assignments.table["split"][documents] = train
+        assignments.table["stays"][documents] = True
+    in_train = assignments.table["split"][documents] == train
     is_excluded = np.array([origin.is_excluded for origin in origins], bool)[references]
     for reason, chosen in ((_EXCLUDED, in_train & is_excluded), ("trained_before", ~in_train)):
-        verdicts.drop(documents[chosen], reason, [Cause(origins[number].name) for number in references[chosen]])
-    return verdicts
+        assignments.drop(documents[chosen], reason, [Cause(origins[number].name) for number in references[chosen]])
+    return assignments
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ class _HeldOut:
         return self.span.documents * len(self.columns)
 
     def hashes(self) -> Array:
-        return hashes_of(self.span, self.span.verdicts().kept(self.split), self.columns)
+        return hashes_of(self.span, self.span.assignments().kept(self.split), self.columns)
 
 
 def _drops(find: MatchFinder, causes: Sequence[tuple[str, str]]) -> Iterator[Drops]:

@@ -11,12 +11,11 @@ from typing import Protocol
 
 import numpy as np
 
-from wdsbuild.curation.signatures import band_count, band_keys
+from wdsbuild.curation.minhash import band_count, band_keys
 from wdsbuild.execution.exchange import Buckets, Keyed, exchange, key_of_hash
 from wdsbuild.execution.runner import Runner
 from wdsbuild.pipeline.select import near
-from wdsbuild.pipeline.select.selection import Selection
-from wdsbuild.pipeline.select.spans import KEPT, Span
+from wdsbuild.pipeline.select.selection import KEPT, Selection, Span
 from wdsbuild.rows import Array, Rows, even_cuts, offsets_of
 from wdsbuild.tokens.columns import HASH
 
@@ -132,7 +131,7 @@ def _hash_entries(hashes: Array, owners: Array) -> Keyed:
 
 
 def _own_hashes(span: Span, split: int | None, columns: Sequence[str]) -> Iterator[Keyed]:
-    documents = span.verdicts().kept(split)
+    documents = span.assignments().kept(split)
     yield _hash_entries(hashes_of(span, documents, columns), np.tile(documents + span.first_document, len(columns)))
 
 
@@ -164,9 +163,9 @@ def _band_entries(signatures: Array, rows: Array, owners: Array, bands: int) -> 
 
 
 def _own_bands(own: near.Slice, split: int | None, bands: int) -> Iterator[Keyed]:
-    verdicts = own.verdicts()
-    is_kept = verdicts["reason"] == KEPT
-    documents = np.flatnonzero(is_kept if split is None else is_kept & (verdicts["split"] == split))
+    assignments = own.assignments()
+    is_kept = assignments["reason"] == KEPT
+    documents = np.flatnonzero(is_kept if split is None else is_kept & (assignments["split"] == split))
     return _band_entries(own.signatures(), documents, documents + own.first_document, bands)
 
 

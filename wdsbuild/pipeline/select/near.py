@@ -19,13 +19,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from wdsbuild.curation.signatures import BINS, SIGNATURE, band_count, band_keys, similarities
+from wdsbuild.curation.minhash import BINS, SIGNATURE, band_count, band_keys, similarities
 from wdsbuild.execution.exchange import Keyed, exchange, key_of_hash
 from wdsbuild.execution.runner import Runner
-from wdsbuild.pipeline.select.selection import Selection
-from wdsbuild.pipeline.select.spans import KEPT, NOTES, Span, as_notes, causes_in
+from wdsbuild.pipeline.select.selection import KEPT, NOTES, Drops, Selection, Span, as_notes, causes_in
 from wdsbuild.rows import Array, Rows, even_cuts, join, offsets_of
-from wdsbuild.tokens.drops import Drops
 
 NEIGHBOURS = 3
 """How many earlier documents a document is paired with under one key."""
@@ -53,7 +51,7 @@ class Slice:
     def first_document(self) -> int:
         return self.span.first_document + self.start
 
-    def verdicts(self) -> Array:
+    def assignments(self) -> Array:
         return self.span.verdict_table(self.start, self.stop)
 
     def signatures(self) -> Array:
@@ -145,10 +143,10 @@ class _Banded:
 
     @classmethod
     def of(cls, own: Slice, ranks: Array, bands: int) -> "_Banded":
-        verdicts = own.verdicts()
+        assignments = own.assignments()
         signatures = own.signatures()
-        signed = np.flatnonzero((verdicts["reason"] == KEPT) & signatures.any(axis=1))
-        places = np.repeat(ranks[verdicts["split"][signed]] << _NUMBER_BITS | signed + own.first_document, bands)
+        signed = np.flatnonzero((assignments["reason"] == KEPT) & signatures.any(axis=1))
+        places = np.repeat(ranks[assignments["split"][signed]] << _NUMBER_BITS | signed + own.first_document, bands)
         keys = key_of_hash(band_keys(signatures[signed], bands)).reshape(-1)
         order = np.lexsort((places, keys))
         keys = keys[order]

@@ -3,14 +3,13 @@
 from collections.abc import Callable, Sequence
 
 from wdsbuild.execution.runner import Runner
-from wdsbuild.options.fields import TRAIN
+from wdsbuild.options.table import TRAIN
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.select.dedup import ExactCopies
-from wdsbuild.pipeline.select.hold_out import HoldOut
 from wdsbuild.pipeline.select.leaks import HeldOutBefore, HeldOutHere, TrainedBefore
 from wdsbuild.pipeline.select.near import NearCopies
-from wdsbuild.pipeline.select.selection import Selection, Selector
-from wdsbuild.pipeline.select.spans import DOCUMENT_BYTES
+from wdsbuild.pipeline.select.routing import HoldOut
+from wdsbuild.pipeline.select.selection import DOCUMENT_BYTES, Selection, Selector
 from wdsbuild.tokens.columns import HASH, ROUTING
 
 

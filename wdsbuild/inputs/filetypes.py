@@ -94,7 +94,7 @@ _SOURCE_NAME = re.compile(
 
 
 @dataclass(frozen=True, slots=True)
-class Named:
+class NameInfo:
     """What a file's name says about its content."""
 
     kind: FileType | None
@@ -105,7 +105,7 @@ class Named:
     """It has no suffix, or only a number, as in `part-00000`."""
 
 
-def named(path: str) -> Named:
+def named(path: str) -> NameInfo:
     suffixes = path.rpartition("/")[2].lower().split(".")[1:]
     compressed = bool(suffixes) and suffixes[-1] in _COMPRESSED | _TARS
     inner = [suffix for suffix in suffixes if suffix not in _COMPRESSED and not suffix.isdecimal()]
@@ -114,7 +114,7 @@ def named(path: str) -> Named:
     if kind == DAT and not compressed:  # Too many programs write a .dat of their own.
         kind = None
     holds = kinds[-2] if kind in (TAR, ZIP) and len(kinds) > 1 else None
-    return Named(kind, compressed, holds, not inner)
+    return NameInfo(kind, compressed, holds, not inner)
 
 
 def _with_suffix(suffix: str) -> FileType | None:
@@ -142,7 +142,7 @@ def without_compression(path: str) -> str:
     return without_compression(stem) if suffix.lower() in _COMPRESSED else path
 
 
-def is_source(path: str) -> bool:
+def is_source_code(path: str) -> bool:
     """Whether a file is named as code or as a formatted document, which a folder does not give."""
     return bool(_SOURCE_NAME.search(without_compression(path)))
 
@@ -151,7 +151,7 @@ def is_suffix(word: str) -> bool:
     return word in _COMPRESSED or _with_suffix(word) is not None
 
 
-def format_of(head: bytes) -> FileType | None:
+def by_magic(head: bytes) -> FileType | None:
     """The compression, archive or format whose magic bytes start `head`, if any."""
     return match_magic(head, COMPRESSIONS) or match_magic(head, FILE_TYPES)
 
@@ -180,7 +180,7 @@ def explained(name: str) -> str:
     return f"{name} ({what}, which cannot be read)" if what else name
 
 
-def false_text(head: bytes) -> str | None:
+def why_not_a_document(head: bytes) -> str | None:
     """Why a file that starts with `head` is no document, though it is text."""
     if head.startswith(b"version https://git-lfs"):
         return "this is a Git LFS pointer, not the data. Run `git lfs pull`"
@@ -189,9 +189,9 @@ def false_text(head: bytes) -> str | None:
     return None
 
 
-def impostor(head: bytes, kind: FileType | None, name: str = "") -> str | None:
+def why_not_data(head: bytes, kind: FileType | None, name: str = "") -> str | None:
     """Why a file that starts with `head` is not the data that its name promises."""
-    if why := false_text(head):
+    if why := why_not_a_document(head):
         return why
     is_named_so = kind is None and _MARKUP_NAME.search(name) and head.lstrip(b"\xef\xbb\xbf \r\n").startswith(b"<")
     allows_markup = isinstance(kind, Format) and kind.allows_markup

@@ -1,4 +1,4 @@
-"""Signatures, from which the Jaccard similarity of two texts' word 5-grams can be estimated.
+"""MinHash signatures, from which the Jaccard similarity of two texts' word 5-grams can be estimated.
 
 This is one-permutation hashing: the top bits of a 5-gram's hash choose one of BINS bins, and each bin keeps its least
 hash. Two texts agree in a bin about as often as they share a 5-gram.
@@ -21,7 +21,7 @@ _NO_HASH = np.uint32(2**32 - 1)
 _LEAST_CANDIDATE_CHANCE = 0.85
 
 
-class Signer:
+class MinHasher:
     """Makes the signatures of `count` texts, from the lots of their words."""
 
     def __init__(self, count: int) -> None:
@@ -41,9 +41,9 @@ class Signer:
 
 def signatures_of(words: Words) -> Array:
     """A row of BINS uint16 for each text."""
-    signer = Signer(len(words))
-    signer.add(0, words)
-    return signer.signatures
+    hasher = MinHasher(len(words))
+    hasher.add(0, words)
+    return hasher.signatures
 
 
 def _minima(words: Words) -> Array:

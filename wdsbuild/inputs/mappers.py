@@ -1,4 +1,4 @@
-"""Pickers, which take from a record what is to be encoded, and the look-up of a field by its path."""
+"""Mappers, which map a record to the content that is encoded, and the look-up of a field by its path."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -20,11 +20,11 @@ class Struct(dict[object, object]):
     """An Arrow struct that has nulls. Each may stand for a key that only other rows have."""
 
 
-class Picker(Protocol):
+class Mapper(Protocol):
     """Takes from a record what is to be encoded, and tells a file's reader which fields that needs."""
 
     @property
-    def marks(self) -> tuple[str, ...]:
+    def expected_fields(self) -> tuple[str, ...]:
         """Fields, or dotted paths, of which a usable file has at least one. Empty if any record will do."""
 
     @property
@@ -40,13 +40,13 @@ class Picker(Protocol):
 
 
 @dataclass(frozen=True)
-class TextPicker:
+class TextMapper:
     """Takes a record's text. A bare string is its own text, and a list of paragraphs is joined by blank lines."""
 
     text_key: str = "text"
 
     @property
-    def marks(self) -> tuple[str, ...]:
+    def expected_fields(self) -> tuple[str, ...]:
         return (self.text_key,)
 
     @property
@@ -102,17 +102,17 @@ class WholeRecord:
 
 
 @dataclass(frozen=True)
-class RecordPicker:
-    """Takes a whole record. As TextPicker does, it skips one whose text is empty or null."""
+class RecordMapper:
+    """Takes a whole record. As TextMapper does, it skips one whose text is empty or null."""
 
     text_key: str
-    marks = ()
+    expected_fields = ()
     columns = None
     advice = ""
 
     def __call__(self, record: object, /) -> WholeRecord:
         try:
-            text = str(TextPicker(self.text_key)(record))
+            text = str(TextMapper(self.text_key)(record))
         except Skip as skip:
             if skip.reason != "missing":
                 raise
@@ -122,39 +122,39 @@ class RecordPicker:
 
 @dataclass(frozen=True)
 class Projection:
-    """Stands in for a picker while a file is cut, and asks for the fields that the steps and --id-key read too."""
+    """Stands in for a mapper while a file is cut, and asks for the fields that the steps and --id-key read too."""
 
-    picker: Picker
-    marks: tuple[str, ...]
+    mapper: Mapper
+    expected_fields: tuple[str, ...]
     columns: tuple[str, ...] | None
     needed: tuple[str, ...] = ()
     """The paths that the file should have, beside one of the expected fields."""
 
     @classmethod
-    def of_all_fields(cls, picker: Picker) -> "Projection":
-        """For records that are rewritten before the picker sees them. All fields are read, and none is required."""
-        return cls(picker, (), None)
+    def of_all_fields(cls, mapper: Mapper) -> "Projection":
+        """For records that are rewritten before the mapper sees them. All fields are read, and none is required."""
+        return cls(mapper, (), None)
 
     @property
     def advice(self) -> str:
-        return self.picker.advice
+        return self.mapper.advice
 
     def __call__(self, record: object, /) -> Content:
-        return self.picker(record)
+        return self.mapper(record)
 
 
-def without_fields(picker: Picker) -> Picker:
-    """The picker itself, if a Projection stands in for it."""
-    return picker.picker if isinstance(picker, Projection) else picker
+def without_fields(mapper: Mapper) -> Mapper:
+    """The mapper itself, if a Projection stands in for it."""
+    return mapper.mapper if isinstance(mapper, Projection) else mapper
 
 
-def wanted(names: Iterable[Name], picker: Picker) -> list[Name]:
+def wanted(names: Iterable[Name], mapper: Mapper) -> list[Name]:
     """Which top-level fields to read. All, if a needed one is lacking, so that an error can list them."""
     names = list(names)
-    needed = picker.needed if isinstance(picker, Projection) else ()
-    if picker.columns is None or not all(matching(names, [path]) for path in needed):
+    needed = mapper.needed if isinstance(mapper, Projection) else ()
+    if mapper.columns is None or not all(matching(names, [path]) for path in needed):
         return names
-    return matching(names, picker.columns)
+    return matching(names, mapper.columns)
 
 
 def as_fields(record: object, text_key: str) -> object:
@@ -162,9 +162,9 @@ def as_fields(record: object, text_key: str) -> object:
     return {text_key: record} if isinstance(record, str) else record
 
 
-def text_key_of(picker: Picker) -> str | None:
-    """The path of the one string that the picker takes, if that is all it does."""
-    return picker.text_key if type(picker) is TextPicker else None
+def text_key_of(mapper: Mapper) -> str | None:
+    """The path of the one string that the mapper takes, if that is all it does."""
+    return mapper.text_key if type(mapper) is TextMapper else None
 
 
 def not_text() -> BadData:
@@ -211,17 +211,17 @@ def matching(names: Iterable[Name], paths: Iterable[str]) -> list[Name]:
 
 
 class NoText(BadData):
-    """A file has none of the fields that the picker expects."""
+    """A file has none of the fields that the mapper expects."""
 
 
-def no_text(fields: Iterable[object], picker: Picker) -> NoText:
-    """The fault of a file that has none of the fields that the picker expects."""
-    paths = " or ".join(f'"{path}"' for path in picker.marks)
+def no_text(fields: Iterable[object], mapper: Mapper) -> NoText:
+    """The fault of a file that has none of the fields that the mapper expects."""
+    paths = " or ".join(f'"{path}"' for path in mapper.expected_fields)
     names = list(fields)
     found = listing(names, 30) or "no fields"
     if matching(names, _ID_FIELDS):
-        return NoText(f"no {paths} field (found: {found}). {TOKENIZED}. If another field has that: {picker.advice}")
-    return NoText(f"no {paths} field (found: {found}). {picker.advice} If it is no data, leave it out, as with a glob")
+        return NoText(f"no {paths} field (found: {found}). {TOKENIZED}. If another field has that: {mapper.advice}")
+    return NoText(f"no {paths} field (found: {found}). {mapper.advice} If it is no data, leave it out, as with a glob")
 
 
 def child(value: object, key: str) -> object:

@@ -1,32 +1,81 @@
-"""Volumes of provenance. How records are cut into them depends on the stores alone, and not on --memory."""
+"""The tasks that write a dataset's provenance, beside those that write its shards."""
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 import xxhash
 
 from wdsbuild import storage
-from wdsbuild.curation.signatures import BINS
+from wdsbuild.curation.minhash import BINS
 from wdsbuild.dataset.output import Destination
-from wdsbuild.dataset.provenance.index import DOCUMENTS, HASHES, PIECES, SIGNATURES, Checksum, Volume
+from wdsbuild.dataset.provenance.funnel import FUNNEL, Example, Fate, Funnel, encode
+from wdsbuild.dataset.provenance.index import DOCUMENTS, HASHES, IDS, PIECES, SIGNATURES, Checksum, Volume
+from wdsbuild.dataset.provenance.lookup import keys_of_ids
 from wdsbuild.dataset.provenance.tables import Column, Texts, column_of, write_table
+from wdsbuild.execution.exchange import Keyed, exchange
+from wdsbuild.execution.runner import Runner
 from wdsbuild.inputs.batch import merge_attributes
 from wdsbuild.packing import mixing
 from wdsbuild.packing.pieces import Pieces
 from wdsbuild.pipeline.plan import SplitPlan
-from wdsbuild.pipeline.provenance.funnel import Fates, fates_of
-from wdsbuild.pipeline.samples import TYPICAL_WIDTH
-from wdsbuild.pipeline.samples.packed import Packed
+from wdsbuild.pipeline.samples import TYPICAL_WIDTH, PackedSamples
 from wdsbuild.pipeline.select.near import slices_of
-from wdsbuild.pipeline.select.selection import Selection
-from wdsbuild.pipeline.select.spans import KEPT, Span, Verdicts
-from wdsbuild.rows import Array, offsets_of
+from wdsbuild.pipeline.select.selection import KEPT, Assignments, Selection, Span
+from wdsbuild.rows import Array, Rows, even_cuts, offsets_of
 from wdsbuild.tokens.columns import HASH, Records
 from wdsbuild.tokens.store import TokenStore
+
+# The funnel of each source. A volume's task counts its fates, and the driver adds them up.
+
+
+_EXAMPLES = 3
+"""How many records of each fate the report shows."""
+_NOT_SHOWN = ("kept", "not_sampled", "over_limit")
+
+Fates = dict[str, Fate]
+
+
+def fates_of(
+    fates: Texts, details: Mapping[int, str], records: Records, numbers: Array, assignments: Assignments
+) -> Fates:
+    """The first four arguments go by a volume's records, and `assignments` by its documents."""
+    files = np.repeat(np.arange(len(records.files)), records.counts)
+    documents = np.full(records.total, -1)
+    documents[records.document_positions()] = np.arange(len(assignments.table))
+
+    def example(row: int) -> Example:
+        cause = assignments.causes.get(int(documents[row]))
+        origin = f"{records.files[files[row]]}, record {numbers[row]}".encode(errors="backslashreplace").decode()
+        return Example(origin, details.get(row), is_copy=cause is not None and cause.original is not None)
+
+    found: Fates = {}
+    for code, fate in enumerate(fates.values):
+        rows = np.flatnonzero(fates.codes == code)
+        if len(rows):
+            found[fate] = Fate(len(rows), [] if fate in _NOT_SHOWN else list(map(example, rows[:_EXAMPLES].tolist())))
+    return found
+
+
+def write_funnels(folder: str, names: Sequence[str], volumes: Sequence[tuple[int, Fates]]) -> None:
+    """`names` are those of the sources, and `volumes` has the source and the fates of each volume."""
+    funnels = [Funnel(name) for name in names]
+    for source, fates in volumes:
+        for name, own in fates.items():
+            fate = funnels[source].fates.setdefault(name, Fate())
+            fate.records += own.records
+            fate.examples += own.examples[: _EXAMPLES - len(fate.examples)]
+    for funnel in funnels:
+        funnel.fates = dict(sorted(funnel.fates.items()))
+    storage.write(storage.join(folder, FUNNEL), encode(funnels))
+
+
+# Volumes of provenance. How records are cut into them depends on the stores alone, and not on --memory.
+
 
 _SIGNATURES_AT_A_TIME = 1 << 15
 VOLUME_ROWS = 1 << 18
@@ -66,13 +115,13 @@ def usage_of(receipts: Sequence[VolumeReceipt]) -> UsageTable:
 
 
 @dataclass(frozen=True)
-class _Share:
+class _SplitSamples:
     """The samples that a volume's documents make in one split."""
 
     split: str
     split_number: int
     """Its place among the manifest's splits."""
-    packed: Packed
+    packed: PackedSamples
     positions: tuple[int, int]
     quota: int
     is_sampled: bool
@@ -98,7 +147,7 @@ class WriteVolume:
     store: TokenStore
     spans: list[Span]
     splits: tuple[str, ...]
-    shares: list[_Share]
+    shares: list[_SplitSamples]
     counts_tokens: bool
     """False for raw records, which the ledger gives no tokens."""
     has_signatures: bool
@@ -108,7 +157,7 @@ class WriteVolume:
     def __call__(self) -> VolumeReceipt:
         began = time.perf_counter()
         records, record_numbers = _records_of(self.store)
-        verdicts = Verdicts.concat([span.verdicts() for span in self.spans])
+        assignments = Assignments.concat([span.assignments() for span in self.spans])
         rows = records.document_positions()
         used = np.zeros(len(rows), np.int64)
         usage = {}
@@ -121,14 +170,14 @@ class WriteVolume:
             given = pieces[times > 0]
             documents = given.document - self.first_number
             np.add.at(used, documents, given.length)
-            is_own = verdicts.table["split"] == self.splits.index(share.split)
-            unsampled = np.flatnonzero(is_own & (verdicts.table["reason"] == KEPT) & (used == 0) & share.is_sampled)
-            verdicts.drop(unsampled, "not_sampled")
+            is_own = assignments.table["split"] == self.splits.index(share.split)
+            unsampled = np.flatnonzero(is_own & (assignments.table["reason"] == KEPT) & (used == 0) & share.is_sampled)
+            assignments.drop(unsampled, "not_sampled")
             usage[share.split] = Usage(int((pieces.length * times).sum()), len(unsampled))
             split_numbers = np.full(len(given), share.split_number)
             piece_tables.append([split_numbers, given.sample, given.start, given.length, given.offset, rows[documents]])
 
-        fates, details = _fates_and_details(records, verdicts)
+        fates, details = _fates_and_details(records, assignments)
         self.destination.confirm()
         volume = Volume(
             source=self.spans[0].source,
@@ -138,12 +187,12 @@ class WriteVolume:
                 for share, (_, samples, *_) in zip(self.shares, piece_tables)
                 if len(samples)
             },
-            documents=self._write_documents(records, record_numbers, verdicts, used, fates, details),
+            documents=self._write_documents(records, record_numbers, assignments, used, fates, details),
             pieces=self._write_pieces(piece_tables),
             hashes=self._write_hashes(used > 0),
             signatures=self._write_signatures(used > 0) if self.has_signatures else None,
         )
-        funnel = fates_of(fates, details, records, record_numbers, verdicts)
+        funnel = fates_of(fates, details, records, record_numbers, assignments)
         return VolumeReceipt(volume, usage, funnel, time.perf_counter() - began)
 
     def _url(self, name: str) -> str:
@@ -153,7 +202,7 @@ class WriteVolume:
         self,
         records: Records,
         record_numbers: Array,
-        verdicts: Verdicts,
+        assignments: Assignments,
         used: Array,
         fates: Texts,
         details: Mapping[int, str],
@@ -170,8 +219,8 @@ class WriteVolume:
             "file": Texts(np.repeat(np.arange(len(records.files)), records.counts), records.files),
             "record": record_numbers,
             "id": Texts.of(records.ids) if records.ids else Texts(np.full(records.total, -1), []),
-            "split": Texts(for_each_record(verdicts.table["split"], -1), self.splits),
-            "tokens": for_each_record(verdicts.table["length"] * self.counts_tokens, 0),
+            "split": Texts(for_each_record(assignments.table["split"], -1), self.splits),
+            "tokens": for_each_record(assignments.table["length"] * self.counts_tokens, 0),
             "used": for_each_record(used * self.counts_tokens, 0),
             "fate": fates,
             "detail": Texts.sparse(records.total, details),
@@ -208,13 +257,13 @@ class WriteVolume:
         return Checksum.of(data)
 
 
-def _fates_and_details(records: Records, verdicts: Verdicts) -> tuple[Texts, dict[int, str]]:
+def _fates_and_details(records: Records, assignments: Assignments) -> tuple[Texts, dict[int, str]]:
     """Of each record."""
     rows = records.document_positions()
-    reasons = list(dict.fromkeys([*verdicts.reasons, *(reason for _, reason, _ in records.skipped)]))
+    reasons = list(dict.fromkeys([*assignments.reasons, *(reason for _, reason, _ in records.skipped)]))
     fates = np.full(records.total, KEPT, np.int64)
-    fates[rows] = verdicts.table["reason"]
-    details = dict(zip(rows[list(verdicts.causes)].tolist(), (cause.text for cause in verdicts.causes.values())))
+    fates[rows] = assignments.table["reason"]
+    details = dict(zip(rows[list(assignments.causes)].tolist(), (cause.text for cause in assignments.causes.values())))
     for row, reason, detail in records.skipped:
         fates[row] = reasons.index(reason)
         if detail is not None:
@@ -278,13 +327,15 @@ def volume_tasks(
         )
 
 
-def _shares(plans: Sequence[SplitPlan], volume: VolumeRange) -> Iterator[_Share]:
+def _shares(plans: Sequence[SplitPlan], volume: VolumeRange) -> Iterator[_SplitSamples]:
     for number, plan in enumerate(plans):
         is_sampled = plan.mixed.quotas != [packed.count for packed in plan.mixed.sources]
         for packed, quota in zip(plan.mixed.sources, plan.mixed.quotas):
             if plan.origin == plan.name and packed.documents.source == volume.source:
                 positions = packed.documents.positions_of(volume.start, volume.stop)
-                yield _Share(plan.name, number, packed.around_positions(*positions), positions, quota, is_sampled)
+                yield _SplitSamples(
+                    plan.name, number, packed.around_positions(*positions), positions, quota, is_sampled
+                )
 
 
 def _records_of(store: TokenStore) -> tuple[Records, Array]:
@@ -292,3 +343,35 @@ def _records_of(store: TokenStore) -> tuple[Records, Array]:
     by_section = store.map_sections(lambda section: section.records())
     numbers = [own.origins(first)[1] for own, first in zip(by_section, store.sections["first_record"].tolist())]
     return Records.concat(by_section), np.concatenate(numbers)
+
+
+# The tables of ids: each record's row, sorted by a hash of its id. The exchange does the sorting.
+
+
+_MERGING_MEMORY = 600_000_000
+
+
+def write_id_tables(
+    runner: Runner, stores: Sequence[TokenStore], volumes: Sequence[VolumeRange], destination: Destination
+) -> list[Checksum]:
+    """There are as many tables as volumes."""
+    producers = [partial(_keyed_rows, stores[own.source][own.start : own.stop], own.first_row) for own in volumes]
+    # A volume's ids take little room whatever the memory, and reading each from all the others would take too long.
+    merging = replace(runner, memory=min(runner.memory, _MERGING_MEMORY))
+    buckets = exchange(merging, "ids", "ids", producers, even_cuts(len(volumes)), {"row": "i8"})
+    tasks = (partial(_write, destination, number, buckets.reader(number)) for number in range(len(volumes)))
+    return runner.map("ids", tasks, len(volumes))
+
+
+def _keyed_rows(store: TokenStore, first_row: int) -> Iterator[Keyed]:
+    ids = Texts.of(Records.concat(store.map_sections(lambda section: section.records())).ids)
+    rows = np.flatnonzero(ids.codes >= 0) + first_row
+    yield keys_of_ids(ids.values), Rows({"row": rows}, np.ones(len(rows), np.int64))
+
+
+def _write(destination: Destination, number: int, read_bucket: Callable[[], Keyed]) -> Checksum:
+    keys, rows = read_bucket()
+    order = np.lexsort((rows.columns["row"], keys))
+    columns = {"key": keys[order], "row": rows.columns["row"][order]}
+    destination.confirm()
+    return write_table(storage.join(destination.url, IDS.format(number)), columns, rising=["key"])

@@ -12,12 +12,12 @@ from wdsbuild.encoders.chat.renderer import Renderer
 from wdsbuild.encoders.masks import EMPTY_ANSWER, Example
 from wdsbuild.encoders.own_text import text_of_turns
 from wdsbuild.errors import BadData
-from wdsbuild.options.fields import Recipe
+from wdsbuild.options.table import Recipe
 from wdsbuild.remarks import MASKED_EMPTY_ANSWER, SPECIAL_AS_TEXT
 from wdsbuild.tokenizing.tokenizer import Tokenizer
 
 
-class ChatPicker:
+class ChatMapper:
     """Renders a record as an Example; or with --split-turns, as one for each answer."""
 
     columns = None
@@ -27,7 +27,7 @@ class ChatPicker:
         self._options = options
         self._map = FieldMap(options.field, handled_fields, options.train_on)
         self._renderer = Renderer(tokenizer, options)
-        self.marks = self._map.marks("messages", "prompt", "chosen")
+        self.expected_fields = self._map.expected_fields("messages", "prompt", "chosen")
         self.fingerprint = self._renderer.fingerprint
         self.warnings = self._renderer.warnings
         if options.train_on != "all":
