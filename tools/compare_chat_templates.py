@@ -16,12 +16,12 @@ from unittest import mock
 import tokenizers
 import transformers
 
-from wdsbuild import remarks
-from wdsbuild.encoders.chat.template import TODAY
-from wdsbuild.encoders.encoder import encoder_for
+from wdsbuild.encode.chat.template import TODAY
+from wdsbuild.encode.encoder import encoder_for
+from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
 from wdsbuild.errors import BadData, Error
 from wdsbuild.options.table import Recipe
-from wdsbuild.tokenizing.tokenizer import Tokenizer
+from wdsbuild.read import remarks
 
 EQUAL = "equal"
 EQUAL_AND_WARNED = "equal, with a warning that the template drops the reasoning of earlier turns"

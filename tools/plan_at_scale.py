@@ -21,7 +21,6 @@ from wdsbuild.containers.table import container_for
 from wdsbuild.dataset.manifest import Losses
 from wdsbuild.dataset.output import Destination
 from wdsbuild.dataset.provenance.index import Checksum, Index, Volume, encode
-from wdsbuild.documents import Tally
 from wdsbuild.errors import human_bytes
 from wdsbuild.execution.exchange import Group
 from wdsbuild.execution.executor import InProcess
@@ -29,22 +28,23 @@ from wdsbuild.execution.machine import peak_memory
 from wdsbuild.execution.progress import Progress
 from wdsbuild.execution.runner import Runner
 from wdsbuild.execution.work import WorkDirectory, WorkFile
-from wdsbuild.packing.permutation import sample_permutation
+from wdsbuild.pack.permutation import sample_permutation
 from wdsbuild.pipeline.job import parse_call, resolve
 from wdsbuild.pipeline.pack import PackConfig, pack_all
 from wdsbuild.pipeline.plan import Planner
 from wdsbuild.pipeline.provenance import cut_into_volumes, volume_tasks, write_id_tables
 from wdsbuild.pipeline.samples import shuffle
-from wdsbuild.pipeline.select.dedup import ExactCopies
-from wdsbuild.pipeline.select.near import NearCopies
-from wdsbuild.pipeline.select.routing import Route, route
-from wdsbuild.pipeline.select.selection import Receipt, SplitCounts
 from wdsbuild.pipeline.selectors import apply_selectors, document_bytes_of
-from wdsbuild.pipeline.tokenize import FinishedSection, collect
+from wdsbuild.read.documents import Tally
+from wdsbuild.select.dedup import ExactCopies
+from wdsbuild.select.near import NearCopies
+from wdsbuild.select.routing import Route, route
+from wdsbuild.select.selection import Receipt, SplitCounts
 from wdsbuild.storage.sealed import Seal
 from wdsbuild.store.manifest import decode_table, encode_table
-from wdsbuild.tokens.section import Counts, Summary
-from wdsbuild.tokens.store import TokenStore
+from wdsbuild.store.section import Counts, Summary
+from wdsbuild.store.tokenize import FinishedSection, collect
+from wdsbuild.store.tokens import TokenStore
 
 SECTION_TOKENS = 2_000_000
 """Web text has about four bytes a token, so that is what a unit of 8 MiB holds."""

@@ -26,13 +26,13 @@ __all__ = [
 
 # Names are imported on first use, so that `--help` does not wait for numpy, nor a build for torch.
 _HOMES = {
-    "Buffer": "packing.buffer",
+    "Buffer": "pack.buffer",
     "Dataset": "loading.dataset",
     "Error": "errors",
     "Loader": "loading.loader",
     "Reader": "reader",
     "ShardWriter": "containers.webdataset.writer",
-    "Tokenizer": "tokenizing.tokenizer",
+    "Tokenizer": "encode.tokenizing.tokenizer",
     "__version__": "version",
     "build": "pipeline.build",
     "stream": "loading.streaming",
@@ -44,6 +44,7 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from wdsbuild.containers.webdataset.writer import ShardWriter
+    from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
     from wdsbuild.errors import Error
     from wdsbuild.inspection.trace import trace
     from wdsbuild.inspection.verify import verify
@@ -51,11 +52,10 @@ if TYPE_CHECKING:
     from wdsbuild.loading.loader import Loader
     from wdsbuild.loading.stock import webdataset
     from wdsbuild.loading.streaming import stream
-    from wdsbuild.packing.buffer import Buffer
+    from wdsbuild.pack.buffer import Buffer
     from wdsbuild.pipeline.build import build
     from wdsbuild.pipeline.make_store import tokenize
     from wdsbuild.reader import Reader
-    from wdsbuild.tokenizing.tokenizer import Tokenizer
     from wdsbuild.version import __version__
 else:
 

@@ -6,18 +6,18 @@ from contextlib import closing
 from itertools import islice
 from typing import Any, Generic, Literal, TypeVar, Unpack, cast, overload
 
-from wdsbuild.curation.steps import Curator
-from wdsbuild.documents import Tally, text_of
+from wdsbuild.curate.steps import Curator
 from wdsbuild.errors import InputError, UsageError, listing
-from wdsbuild.inputs.batch import Batch
-from wdsbuild.inputs.chunks import Chunk
-from wdsbuild.inputs.corpus import find_texts
-from wdsbuild.inputs.files import InputFile
-from wdsbuild.inputs.mappers import Mapper, RecordMapper, TextMapper, WholeRecord
-from wdsbuild.inputs.read import ALL, Limits, Parser, refuse_lacking_fields
 from wdsbuild.options import parsing
 from wdsbuild.options.keywords import Inputs, ReaderKeywords
 from wdsbuild.options.table import Reading, reader_options
+from wdsbuild.read.batch import Batch
+from wdsbuild.read.chunks import Chunk
+from wdsbuild.read.corpus import find_texts
+from wdsbuild.read.documents import Tally, text_of
+from wdsbuild.read.files import InputFile
+from wdsbuild.read.mappers import Mapper, RecordMapper, TextMapper, WholeRecord
+from wdsbuild.read.parser import ALL, Limits, Parser, refuse_lacking_fields
 
 _PEEKED_CHUNKS = 16
 

@@ -16,7 +16,7 @@ from tests.pipeline.test_ray import ray_environment  # noqa: F401 (a fixture)
 from tests.pipeline.test_safety import fail_commit
 from tests.servers import http_server
 from wdsbuild.cli import main
-from wdsbuild.pipeline import work_units
+from wdsbuild.store import work_units
 
 READERS = {
     "megatron": "IndexedDataset",

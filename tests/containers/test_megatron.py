@@ -21,8 +21,8 @@ from wdsbuild.containers.base import ShardTarget, StoredSplit
 from wdsbuild.containers.layout import layout_of
 from wdsbuild.containers.megatron import Megatron
 from wdsbuild.dataset.opened import OpenDataset
-from wdsbuild.pipeline import work_units
 from wdsbuild.rows import IDS, Rows
+from wdsbuild.store import work_units
 
 SOURCES = {"web": texts(200, 1, words=60), "code": texts(90, 2, words=10), "books": texts(5, 3, words=300)}
 WEIGHTS = {"web": 0.2, "code": 0.5, "books": 0.3}

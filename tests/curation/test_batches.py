@@ -10,9 +10,9 @@ import pytest
 
 import wdsbuild
 from tests.corpora import save
-from wdsbuild.curation import steps
-from wdsbuild.documents import Several, Skipped
-from wdsbuild.inputs.batch import MAX_ATTRIBUTE_CHARACTERS, Batch, Step
+from wdsbuild.curate import steps
+from wdsbuild.read.batch import MAX_ATTRIBUTE_CHARACTERS, Batch, Step
+from wdsbuild.read.documents import Several, Skipped
 
 BYTES = {"tokenizer": "bytes", "workers": 1, "quiet": True}
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import wdsbuild
 from tests.corpora import assert_balanced, build, digests, run, save
 from tests.curation.texts import ALPHABETS, ngrams, random_words, typed, words_of
-from wdsbuild.curation import benchmark, words
+from wdsbuild.curate import benchmark, words
 from wdsbuild.errors import InputError, UsageError
 
 QUESTION = "Natalia sold clips to 48 of her friends in April, and then she sold half as many clips in May."

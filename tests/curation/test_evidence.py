@@ -16,12 +16,12 @@ import wdsbuild
 from tests.corpora import build, digests, save
 from tests.curation.test_near import families, fates
 from tests.curation.texts import random_words
-from wdsbuild.curation import benchmark, words
-from wdsbuild.curation.minhash import SIGNATURE, signatures_of
-from wdsbuild.curation.steps import NgramStep
+from wdsbuild.curate import benchmark, words
+from wdsbuild.curate.minhash import SIGNATURE, signatures_of
+from wdsbuild.curate.steps import NgramStep
 from wdsbuild.errors import InputError, UsageError
-from wdsbuild.inputs.batch import Batch
-from wdsbuild.pipeline.select import near
+from wdsbuild.read.batch import Batch
+from wdsbuild.select import near
 from wdsbuild.store import manifest
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*too short")

@@ -15,8 +15,8 @@ from tests.pipeline.test_ray import ray_environment  # noqa: F401 (a fixture)
 from tests.pipeline.test_safety import fail_commit, snapshot
 from wdsbuild.cli import main
 from wdsbuild.errors import UsageError
-from wdsbuild.pipeline import work_units
-from wdsbuild.pipeline.select import near
+from wdsbuild.select import near
+from wdsbuild.store import work_units
 
 
 def table_of(out):

@@ -4,8 +4,8 @@ import re
 from itertools import groupby
 
 from tests.tokenizing.samples import SMOLLM, bare
-from wdsbuild.encoders.encoder import encoder_for
-from wdsbuild.encoders.masks import encode_examples
+from wdsbuild.encode.encoder import encoder_for
+from wdsbuild.encode.masks import encode_examples
 
 _CHATML_PROMPT = "{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}"
 

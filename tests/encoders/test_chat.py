@@ -17,9 +17,9 @@ from tests.encoders.templates import (
     untagged,
 )
 from tests.tokenizing.samples import GPT2, SMOLLM, SPACED, XLMR, bare, edited, files_of, library, save
-from wdsbuild.encoders.masks import encode_examples
+from wdsbuild.encode.masks import encode_examples
+from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
 from wdsbuild.errors import BadData, Error
-from wdsbuild.tokenizing.tokenizer import Tokenizer
 
 
 def records(template):

@@ -10,8 +10,8 @@ import pytest
 
 from tests.encoders.templates import assistant, looping, trained, user
 from wdsbuild.errors import BadData
-from wdsbuild.inputs.formats.arrow_values import row_decoder
-from wdsbuild.inputs.formats.expected_fields import has_expected_field
+from wdsbuild.read.formats.arrow_values import row_decoder
+from wdsbuild.read.formats.expected_fields import has_expected_field
 
 TEMPLATE = "{{ tools | tojson if tools }}" + looping(
     "{% if m.thinking %}Think {{ m.thinking }} {% endif %}{{ m.content }}"

@@ -17,9 +17,9 @@ from tests.encoders.templates import (
     user,
 )
 from tests.tokenizing.samples import SMOLLM, files_of
-from wdsbuild.encoders.masks import encode_examples
+from wdsbuild.encode.masks import encode_examples
+from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
 from wdsbuild.errors import BadData
-from wdsbuild.tokenizing.tokenizer import Tokenizer
 
 STOP = "<|im_end|>"
 FIRST_CALL = looping("{{ m.tool_calls[0].function.name if m.tool_calls else m.content }}")

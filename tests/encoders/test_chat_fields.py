@@ -3,8 +3,8 @@
 import pytest
 
 from tests.encoders.templates import assistant, call, looping, trained, user
-from wdsbuild.documents import Skip
 from wdsbuild.errors import BadData, UsageError
+from wdsbuild.read.documents import Skip
 
 STOP = "<|im_end|>"
 

@@ -4,8 +4,8 @@ import pytest
 
 from tests.encoders.templates import assistant, call, looping, trained, user
 from tests.tokenizing.samples import SPACED, bare, edited
+from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
 from wdsbuild.errors import UsageError
-from wdsbuild.tokenizing.tokenizer import Tokenizer
 
 USER = "<|im_start|>"
 RESULT = "<|endoftext|>"

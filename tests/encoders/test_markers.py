@@ -4,10 +4,10 @@ import pytest
 
 from tests.encoders.templates import chat
 from tests.tokenizing.samples import SPACED, files_of, llama
-from wdsbuild.encoders.encoder import encoder_for
+from wdsbuild.encode.encoder import encoder_for
+from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
 from wdsbuild.options.table import Recipe
 from wdsbuild.rows import IDS, MASK
-from wdsbuild.tokenizing.tokenizer import Tokenizer
 
 NORMALIZED = {"normalized": True}
 FLAGS = [{}, NORMALIZED, {"single_word": True}, NORMALIZED | {"special": False}]

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from tests.encoders.templates import TOOLS, assistant, call, chat, looping, mapper_for, user
-from wdsbuild.encoders.encoder import RawMapper
-from wdsbuild.inputs.mappers import TextMapper
+from wdsbuild.encode.encoder import RawMapper
 from wdsbuild.options.table import Recipe
+from wdsbuild.read.mappers import TextMapper
 
 EVERYTHING = "{{ tools | tojson if tools }}" + looping(
     "{{ m.reasoning_content }}{{ m.content }}{{ m.tool_calls | tojson if m.tool_calls }}"

@@ -5,10 +5,10 @@ import pytest
 
 from tests.encoders.templates import mapper_for
 from tests.tokenizing.samples import GPT2, MINILM, PYTHIA, SPACED, XLMR, library, load
-from wdsbuild.encoders.masks import encode_examples
+from wdsbuild.encode.masks import encode_examples
+from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
 from wdsbuild.errors import BadData, UsageError
 from wdsbuild.options.table import Recipe
-from wdsbuild.tokenizing.tokenizer import Tokenizer
 
 
 def mapper(template, completion=None, **options):

@@ -17,7 +17,7 @@ import pytest
 import zstandard
 
 from wdsbuild.errors import InputError
-from wdsbuild.inputs.read import Parser
+from wdsbuild.read.parser import Parser
 from wdsbuild.reader import Reader
 
 DOCS = ["One line,\nand another.", "Señor 東京 🎈", 'A "quoted" word; a \\ and [a] {brace}\\', " spaced\t"]

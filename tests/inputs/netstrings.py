@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 
 from wdsbuild.errors import BadData
-from wdsbuild.inputs.chunks import Fragment
-from wdsbuild.inputs.formats.base import Format
+from wdsbuild.read.chunks import Fragment
+from wdsbuild.read.formats.base import Format
 
 HEADER = b"NETS\x01\n"
 LOG_VARIABLE = "NETSTRINGS_LOG"

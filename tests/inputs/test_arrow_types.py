@@ -5,11 +5,11 @@ import pyarrow as pa
 import pytest
 
 from tests.inputs.files import A, B, arrow, parquet, parse, read_chunks
-from wdsbuild.documents import Tally
-from wdsbuild.inputs.chunks import CHUNK_BYTES
-from wdsbuild.inputs.find.given import find_files
-from wdsbuild.inputs.mappers import TextMapper
 from wdsbuild.options.table import Reading
+from wdsbuild.read.chunks import CHUNK_BYTES
+from wdsbuild.read.documents import Tally
+from wdsbuild.read.find.given import find_files
+from wdsbuild.read.mappers import TextMapper
 from wdsbuild.reader import Reader
 
 
@@ -76,7 +76,7 @@ def test_a_dictionary_is_measured_by_the_rows_that_use_it(folder):
 
 
 def test_the_record_limit_applies_to_a_row_and_not_to_its_buffers(folder, monkeypatch):
-    monkeypatch.setattr("wdsbuild.inputs.formats.arrow_batches.MAX_RECORD_BYTES", 2 * CHUNK_BYTES)
+    monkeypatch.setattr("wdsbuild.read.formats.arrow_batches.MAX_RECORD_BYTES", 2 * CHUNK_BYTES)
     docs = ["x" * 100_000] * 50
     assert folder.read("a.arrow", arrow(pa.table({"text": views(docs)}))) == docs
     assert "limit" in folder.error("a.arrow", arrow(pa.table({"text": views(["x" * 3 * CHUNK_BYTES])})))

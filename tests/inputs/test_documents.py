@@ -4,9 +4,9 @@ import msgspec
 import pytest
 
 from tests.inputs.files import DOCS, A, B, jsonl, lines, parquet
-from wdsbuild.documents import MAX_PROBLEMS, Tally
 from wdsbuild.errors import BadData, InputError, UsageError
-from wdsbuild.inputs.mappers import field
+from wdsbuild.read.documents import MAX_PROBLEMS, Tally
+from wdsbuild.read.mappers import field
 from wdsbuild.reader import Reader
 
 

@@ -31,13 +31,13 @@ from tests.inputs.files import (
     zipped,
     zst,
 )
-from wdsbuild.documents import Tally
 from wdsbuild.errors import InputError
-from wdsbuild.inputs.chunks import CHUNK_BYTES
-from wdsbuild.inputs.find.given import find_files
-from wdsbuild.inputs.mappers import TextMapper
-from wdsbuild.inputs.unwrap.streams import ByteReader, decompress
 from wdsbuild.options.table import Reading
+from wdsbuild.read.chunks import CHUNK_BYTES
+from wdsbuild.read.documents import Tally
+from wdsbuild.read.find.given import find_files
+from wdsbuild.read.mappers import TextMapper
+from wdsbuild.read.unwrap.streams import ByteReader, decompress
 from wdsbuild.reader import Reader
 
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.inputs.files import DOCS, A, B, C, array, jsonl, numbered
-from wdsbuild.inputs.formats.jsontext import LineFolder
-from wdsbuild.inputs.unwrap.streams import ByteReader
+from wdsbuild.read.formats.jsontext import LineFolder
+from wdsbuild.read.unwrap.streams import ByteReader
 
 TRICKY = st.text('\\"[]{},\n é', max_size=8)
 VALUES = st.recursive(

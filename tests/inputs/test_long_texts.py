@@ -8,7 +8,7 @@ import pytest
 
 from tests.corpora import build, digests
 from tests.inputs.files import gz, jsonl, parquet, tar
-from wdsbuild.inputs.formats import json_records
+from wdsbuild.read.formats import json_records
 
 SENTENCE = 'A "quoted" \\ word,\n東京 é 🙂🙂🙂. '
 FILES = {
@@ -23,7 +23,7 @@ FILES = {
 @pytest.fixture
 def short_is_long(monkeypatch):
     for module in ("json_records", "arrow", "records", "expected_fields"):
-        monkeypatch.setattr(f"wdsbuild.inputs.formats.{module}.LONG_BYTES", 100)
+        monkeypatch.setattr(f"wdsbuild.read.formats.{module}.LONG_BYTES", 100)
     monkeypatch.setattr(json_records, "PORTION_BYTES", 13)
     monkeypatch.setattr("wdsbuild.long_text.PORTION_BYTES", 13)
 

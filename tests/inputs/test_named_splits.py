@@ -13,8 +13,8 @@ from tests.corpora import build, digests, rows, run, save, texts
 from tests.inputs.files import A, B, C, gz, jsonl, tar, zipped
 from wdsbuild import storage
 from wdsbuild.errors import InputError, UsageError
-from wdsbuild.inputs.corpus import by_split
-from wdsbuild.inputs.files import StoredFile
+from wdsbuild.read.corpus import by_split
+from wdsbuild.read.files import StoredFile
 from wdsbuild.reader import Reader
 
 TRAIN = texts(60, 1)

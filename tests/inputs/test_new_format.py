@@ -11,7 +11,7 @@ from tests.corpora import build, digests, texts
 from tests.inputs import netstrings
 from tests.inputs.files import DOCS, gz, jsonl, tar, zst
 from wdsbuild.errors import InputError
-from wdsbuild.inputs import filetypes
+from wdsbuild.read import filetypes
 from wdsbuild.reader import Reader
 
 DOCUMENTS = texts(300)
@@ -79,7 +79,7 @@ def test_its_faults_are_told_or_skipped(registered, tmp_path, ending, message):
 # Python runs this as each process starts, so it stands for a line in the table.
 SITECUSTOMIZE = """
 from tests.inputs.netstrings import NETSTRINGS
-from wdsbuild.inputs import filetypes
+from wdsbuild.read import filetypes
 filetypes.FILE_TYPES.append(NETSTRINGS)
 """
 PROGRAM = """

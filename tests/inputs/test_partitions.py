@@ -5,7 +5,7 @@ import pytest
 
 import wdsbuild
 from tests.inputs.files import DOCS, FORMATS, A, B, jsonl, lines, parquet, tar
-from wdsbuild.inputs import parts
+from wdsbuild.read import parts
 from wdsbuild.reader import Reader
 
 BUILD = {"tokenizer": "none", "validation_frac": 0, "workers": 1}

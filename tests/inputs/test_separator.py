@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 import wdsbuild
 from tests.inputs.files import gz, read_chunks, tar, zst
 from wdsbuild.errors import UsageError
-from wdsbuild.inputs.chunks import CHUNK_BYTES
-from wdsbuild.inputs.find.given import find_files
-from wdsbuild.inputs.formats.plaintext import cut_text
-from wdsbuild.inputs.mappers import TextMapper
 from wdsbuild.options.table import Reading
+from wdsbuild.read.chunks import CHUNK_BYTES
+from wdsbuild.read.find.given import find_files
+from wdsbuild.read.formats.plaintext import cut_text
+from wdsbuild.read.mappers import TextMapper
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
@@ -62,7 +62,7 @@ def test_errors_name_the_line(folder, monkeypatch):
     data = b"one\n\n\ntwo\nb\xffd\n\nthree"
     assert "a.txt, line 5" in folder.error("a.txt", data, separator="blank")
     assert folder.read("a.txt", data, separator="blank", on_error="skip") == ["one", "three"]
-    monkeypatch.setattr("wdsbuild.inputs.formats.plaintext.MAX_RECORD_BYTES", 10)
+    monkeypatch.setattr("wdsbuild.read.formats.plaintext.MAX_RECORD_BYTES", 10)
     assert folder.read("a.txt", "short\n" * 9, separator="line") == ["short"] * 9
     assert "line 3: a document is larger" in folder.error("a.txt", "a\nb\n" + "c" * 11, separator="line")
     assert "pass --separator" in folder.error("a.txt", "short\n" * 9)

@@ -10,11 +10,11 @@ from tests.inputs import files
 from tests.inputs.files import DOCS, FORMATS, A, B, C, D, jsonl, parse, peek, read_chunks
 from tests.servers import http_server
 from wdsbuild import storage
-from wdsbuild.documents import Tally
 from wdsbuild.errors import InputError, StorageError, UsageError
-from wdsbuild.inputs.find.given import find_files
-from wdsbuild.inputs.mappers import TextMapper
 from wdsbuild.options.table import Reading
+from wdsbuild.read.documents import Tally
+from wdsbuild.read.find.given import find_files
+from wdsbuild.read.mappers import TextMapper
 from wdsbuild.reader import Reader
 
 

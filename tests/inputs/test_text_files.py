@@ -8,9 +8,9 @@ import pytest
 import wdsbuild
 from tests.corpora import build
 from tests.inputs.files import A, B, jsonl, tar, zipped
-from wdsbuild.documents import MAX_WARNINGS, Tally
 from wdsbuild.errors import InputError
-from wdsbuild.inputs.formats import plaintext
+from wdsbuild.read.documents import MAX_WARNINGS, Tally
+from wdsbuild.read.formats import plaintext
 from wdsbuild.reader import Reader
 
 TALES = [f"Tale {n} is short. It ends here." for n in range(150)]

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import wdsbuild
 from tests.corpora import save
 from tests.loading.common import build
-from wdsbuild.packing import mixing
+from wdsbuild.pack import mixing
 
 
 @given(st.lists(st.integers(0, 60), min_size=1, max_size=9).filter(any), st.sampled_from([1, 7, 10**10]))

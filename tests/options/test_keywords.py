@@ -3,7 +3,7 @@ from typing import Literal, get_args, get_origin, get_type_hints
 from wdsbuild.containers.table import CONTAINERS
 from wdsbuild.options.keywords import BuildKeywords, ReaderKeywords
 from wdsbuild.options.table import FORMATS, OPTIONS, PACKS, reader_options
-from wdsbuild.packing.packers import PACKERS
+from wdsbuild.pack.packers import PACKERS
 
 
 def test_the_typed_keywords_are_the_options():

@@ -5,9 +5,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wdsbuild.packing import mixing
-from wdsbuild.packing.packers import best_fit
-from wdsbuild.packing.permutation import Permutation
+from wdsbuild.pack import mixing
+from wdsbuild.pack.packers import best_fit
+from wdsbuild.pack.permutation import Permutation
 
 
 @given(st.integers(1, 3000), st.integers(0, 2**40))

@@ -1,7 +1,7 @@
 import pytest
 
 from tests import corpora
-from wdsbuild.pipeline import work_units
+from wdsbuild.store import work_units
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import wdsbuild
 from tests.corpora import build, rows, save
 from tests.encoders.templates import assistant, user
 from tests.tokenizing import samples
-from wdsbuild import remarks
 from wdsbuild.errors import InputError, UsageError
+from wdsbuild.read import remarks
 
 TEMPLATE = (
     "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}{{ eos_token }}{% endfor %}"
@@ -126,7 +126,7 @@ def test_every_way_in_refuses_a_doubtful_eos(tmp_path, disputed):
 @pytest.mark.parametrize("eos", [{}, {"eos": "2"}])
 def test_a_store_keeps_the_doubtful_eos_that_it_was_made_with(tmp_path, disputed, monkeypatch, eos):
     with monkeypatch.context() as patch:  # As release 1.0 made it.
-        patch.setattr("wdsbuild.tokenizing.advice.refuse_doubtful_ends", lambda *_: None)
+        patch.setattr("wdsbuild.encode.tokenizing.advice.refuse_doubtful_ends", lambda *_: None)
         wdsbuild.tokenize(iter(["a"]), tmp_path / "store", tokenizer=disputed, quiet=True, **eos)
     build(tmp_path / "store", tmp_path / "out", tokenizer=disputed, **PLAIN)
     assert wdsbuild.Tokenizer(disputed, eos="none").decode(rows(tmp_path / "out")[0][-1:]) == eos.get("eos", "</s>")

@@ -10,7 +10,7 @@ import wdsbuild
 from tests.corpora import assert_balanced, build, digests, save, save_parts, texts
 from tests.pipeline.test_fine_tuning import samples_in
 from wdsbuild.errors import InputError
-from wdsbuild.pipeline import work_units
+from wdsbuild.store import work_units
 
 ANSWERING = {"template": "{q}?", "completion": "{a}"}
 FORMATS = ["npy", "pth", "arrow", "parquet", "mds"]

@@ -17,15 +17,15 @@ from wdsbuild import storage
 from wdsbuild.cli import main
 from wdsbuild.containers.base import Container, Shard
 from wdsbuild.containers.table import CONTAINERS
-from wdsbuild.curation import steps
+from wdsbuild.curate import steps
 from wdsbuild.fingerprints import fingerprint_of
-from wdsbuild.inputs.batch import Step
 from wdsbuild.options.table import FORMATS
-from wdsbuild.packing.packers import PACKERS
-from wdsbuild.packing.pieces import Pieces
+from wdsbuild.pack.packers import PACKERS
+from wdsbuild.pack.pieces import Pieces
 from wdsbuild.pipeline import selectors
-from wdsbuild.pipeline.select.selection import Drops
+from wdsbuild.read.batch import Step
 from wdsbuild.rows import IDS, Rows
+from wdsbuild.select.selection import Drops
 
 
 class Flat(Container):
@@ -173,10 +173,10 @@ def test_a_packer(monkeypatch, tmp_path, out):
 
 NOTEBOOK = """
 import sys, threading, time, wdsbuild
-from wdsbuild.curation.steps import STEPS
-from wdsbuild.documents import Skip
+from wdsbuild.curate.steps import STEPS
+from wdsbuild.read.documents import Skip
 from wdsbuild.fingerprints import fingerprint_of
-from wdsbuild.inputs.batch import Step
+from wdsbuild.read.batch import Step
 
 BANNED = {"shard", "token", "buffer"}
 

@@ -13,8 +13,8 @@ from tests.corpora import build, digests, run, save, shard_paths, texts
 from tests.encoders.templates import assistant, call, user
 from wdsbuild.dataset.opened import OpenDataset
 from wdsbuild.errors import Error, InputError, UsageError
-from wdsbuild.pipeline import work_units
 from wdsbuild.rows import PAIR_COLUMNS, split_pair
+from wdsbuild.store import work_units
 
 TEMPLATE = (
     "{{ tools | tojson if tools }}{% for m in messages %}{{ m.role[0] }}:{{ m.content }}"
@@ -153,7 +153,7 @@ def test_variables_are_read_as_people_type_them(tmp_path, chat):
 
 def test_split_turns_keep_their_record_and_its_split(tmp_path, chat, monkeypatch):
     monkeypatch.setattr(work_units, "UNIT_BYTES", 1)
-    monkeypatch.setattr("wdsbuild.inputs.cut.CHUNK_BYTES", 2000)
+    monkeypatch.setattr("wdsbuild.read.cut.CHUNK_BYTES", 2000)
     records = [
         {"id": n, "messages": [turn for k in range(n % 4) for turn in (user(), assistant(f"{n}.{k}"))]}
         for n in range(200)

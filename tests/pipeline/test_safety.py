@@ -19,7 +19,7 @@ import wdsbuild
 from tests.corpora import build, command, digests, rows, run, save, save_parts, texts
 from tests.pipeline.test_corpus_steps import STEPS, name_of, options_for
 from wdsbuild.containers.webdataset.container import WebDataset
-from wdsbuild.pipeline.tokenize import Tokenizing
+from wdsbuild.store.tokenize import Tokenizing
 
 QUICK = ("--tokenizer", "bytes", "--workers", 2)
 

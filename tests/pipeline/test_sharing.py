@@ -15,16 +15,16 @@ from hypothesis import strategies as st
 import wdsbuild
 from tests.corpora import build, digests, manifest_of, save, shard_paths, texts
 from wdsbuild.errors import Error, InputError
-from wdsbuild.inputs import parts
-from wdsbuild.inputs.chunks import ByteCounter
-from wdsbuild.inputs.find.given import find_files
-from wdsbuild.inputs.formats import jsontext
 from wdsbuild.inspection import verify
 from wdsbuild.options.table import Reading
-from wdsbuild.packing.packers import no_wrap
-from wdsbuild.pipeline import tokenize, work_units
+from wdsbuild.pack.packers import no_wrap
 from wdsbuild.pipeline.pack import Endings
+from wdsbuild.read import parts
+from wdsbuild.read.chunks import ByteCounter
+from wdsbuild.read.find.given import find_files
+from wdsbuild.read.formats import jsontext
 from wdsbuild.reader import parser_for
+from wdsbuild.store import tokenize, work_units
 
 DOCUMENTS = texts(600)
 

@@ -14,8 +14,8 @@ from tests.pipeline.test_stores import TEMPLATE, from_store, tokenize
 from tests.servers import http_server
 from wdsbuild import cli, storage
 from wdsbuild.errors import DamagedError, UsageError
-from wdsbuild.pipeline.tokenize import Tokenizing
-from wdsbuild.tokens import columns, section
+from wdsbuild.store import columns, section
+from wdsbuild.store.tokenize import Tokenizing
 
 
 @pytest.fixture
@@ -239,7 +239,7 @@ def test_further_columns_are_ignored(corpus, tmp_path, out, expected, monkeypatc
 
     with monkeypatch.context() as patch:
         patch.setattr(section, "document_dtypes", lambda _: {"further": "<u8"} | columns.DOCUMENT_COLUMNS)
-        patch.setattr("wdsbuild.pipeline.tokenize.document_columns", with_signature)
+        patch.setattr("wdsbuild.store.tokenize.document_columns", with_signature)
         store = tokenize(corpus, tmp_path / "store")
     assert b'"further"' in next(store.glob("sections/*")).read_bytes()
     from_store(store, out)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import wdsbuild
 from tests.corpora import build, digests, save, save_parts, texts
 from tests.pipeline.test_content import MODES, name_of
-from wdsbuild.pipeline import work_units
+from wdsbuild.store import work_units
 
 LIMITS = [None, None, 3, 14, {"train": 6}, {"validation": 2}, {"train": 5, "validation": 3}, {"": 12, "train": 7}]
 TEMPLATE = "{% for m in messages %}[{{ m.role }}]{{ m.content }}<|endoftext|>{% endfor %}"

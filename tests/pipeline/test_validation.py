@@ -9,7 +9,7 @@ import xxhash
 import wdsbuild
 from tests.corpora import assert_balanced, build, rows, run, save, save_parts, texts
 from wdsbuild.pipeline import advice
-from wdsbuild.pipeline.select import routing as hold_out
+from wdsbuild.select import routing as hold_out
 
 
 def routing(text):

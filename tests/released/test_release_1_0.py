@@ -39,8 +39,8 @@ def test_given_splits_that_overlap_keep_their_content_when_built_apart(inputs):
 @pytest.fixture
 def training_empty_answers(monkeypatch):
     """Release 1.0 trained the few answers of these inputs that are only white space. All else must be as it was."""
-    monkeypatch.setattr("wdsbuild.encoders.template.TemplateMapper._has_empty_answer", lambda *_: False)
-    monkeypatch.setattr("wdsbuild.encoders.chat.mapper.is_empty_answer", lambda _: False)
+    monkeypatch.setattr("wdsbuild.encode.template.TemplateMapper._has_empty_answer", lambda *_: False)
+    monkeypatch.setattr("wdsbuild.encode.chat.mapper.is_empty_answer", lambda _: False)
 
 
 @pytest.mark.usefixtures("training_empty_answers")

@@ -16,7 +16,7 @@ from tests.servers import http_server
 from wdsbuild import storage
 from wdsbuild.errors import StorageError
 from wdsbuild.execution.runner import start_executor
-from wdsbuild.inputs.cut import cut_into_chunks
+from wdsbuild.read.cut import cut_into_chunks
 
 
 def numbered(word, count):
@@ -101,7 +101,7 @@ def test_a_build_resumes_once_the_original_is_back(tmp_path, monkeypatch, option
 
 
 def test_no_work_on_bytes_that_were_edited_in_place_is_reused(tmp_path, monkeypatch):
-    monkeypatch.setattr("wdsbuild.pipeline.work_units.UNIT_BYTES", 1 << 20)
+    monkeypatch.setattr("wdsbuild.store.work_units.UNIT_BYTES", 1 << 20)
     file = save(tmp_path / "a.jsonl", numbered("old", 5000))
     status = file.stat()
     build(file, tmp_path / "expected")
@@ -113,7 +113,7 @@ def test_no_work_on_bytes_that_were_edited_in_place_is_reused(tmp_path, monkeypa
         yield from chunks
 
     with monkeypatch.context() as patch, pytest.raises(StorageError, match="changed"):
-        patch.setattr("wdsbuild.inputs.read.cut_into_chunks", edit_after_a_chunk)
+        patch.setattr("wdsbuild.read.parser.cut_into_chunks", edit_after_a_chunk)
         build(file, tmp_path / "out")
     save(file, numbered("old", 5000))
     os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))

@@ -9,9 +9,9 @@ from typing import Any
 import pytest
 import tokenizers
 
+from wdsbuild.encode.tokenizing.files import read_files
+from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
 from wdsbuild.errors import StorageError
-from wdsbuild.tokenizing.files import read_files
-from wdsbuild.tokenizing.tokenizer import Tokenizer
 
 GPT2, PYTHIA = "openai-community/gpt2", "EleutherAI/pythia-70m"
 XLMR, MINILM = "FacebookAI/xlm-roberta-base", "sentence-transformers/all-MiniLM-L6-v2"

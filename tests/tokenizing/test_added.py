@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.tokenizing.samples import GPT2, SMOLLM, SPACED, XLMR, edited, files_of, load, save
+from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
 from wdsbuild.errors import Error
-from wdsbuild.tokenizing.tokenizer import Tokenizer
 
 CONFIG = "tokenizer_config.json"
 ENGINES = ["tokenizers", "gigatoken"]

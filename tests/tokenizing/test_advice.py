@@ -4,9 +4,9 @@ import pytest
 import tokenizers
 
 from tests.tokenizing.samples import GPT2, MINILM, PYTHIA, SMOLLM, SPACED, XLMR, edited, files_of, load
+from wdsbuild.encode.tokenizing.advice import refuse_doubtful_ends, warnings_about
+from wdsbuild.encode.tokenizing.vocabulary import Vocabulary
 from wdsbuild.errors import Error
-from wdsbuild.tokenizing.advice import refuse_doubtful_ends, warnings_about
-from wdsbuild.tokenizing.vocabulary import Vocabulary
 
 T5, ROBERTA = "google-t5/t5-small", "FacebookAI/roberta-base"
 CONFIG = "tokenizer_config.json"

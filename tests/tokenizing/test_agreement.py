@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from tests.tokenizing.samples import GPT2, files_of
-from wdsbuild.tokenizing import engines, excerpts
-from wdsbuild.tokenizing.engines import are_agreed, is_agreed
-from wdsbuild.tokenizing.tokenizer import Tokenizer
+from wdsbuild.encode.tokenizing import engines, excerpts
+from wdsbuild.encode.tokenizing.engines import are_agreed, is_agreed
+from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
 
 pytestmark = pytest.mark.skipif(not engines.has_gigatoken(), reason="gigatoken is not installed")
 

@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from tests.tokenizing.samples import GPT2, PYTHIA, SMOLLM, SPACED, XLMR, added, edited, files_of, load
+from wdsbuild.encode.tokenizing import engines
+from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
 from wdsbuild.errors import Error, require
-from wdsbuild.tokenizing import engines
-from wdsbuild.tokenizing.tokenizer import Tokenizer
 
 needs_gigatoken = pytest.mark.skipif(not engines.has_gigatoken(), reason="gigatoken is not installed")
 

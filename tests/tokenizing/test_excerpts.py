@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.tokenizing.samples import GPT2, MINILM, PYTHIA, SMOLLM, SPACED, XLMR, bare, library, load
-from wdsbuild.tokenizing import excerpts
+from wdsbuild.encode.tokenizing import excerpts
 
 SIZE = 5000
 

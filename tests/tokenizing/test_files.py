@@ -4,8 +4,8 @@ import huggingface_hub
 import pytest
 
 from tests.tokenizing.samples import SMOLLM, SPACED, files_of, save
+from wdsbuild.encode.tokenizing import files
 from wdsbuild.errors import Error, StorageError
-from wdsbuild.tokenizing import files
 
 
 @pytest.fixture

@@ -12,8 +12,8 @@ import pytest
 
 from tests.servers import http_server
 from tests.tokenizing.samples import SPACED, files_of, save
+from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
 from wdsbuild.errors import Error
-from wdsbuild.tokenizing.tokenizer import Tokenizer
 
 GOOD = files_of(SPACED)["tokenizer.json"]
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"ab" * 32 + b"\nsize 1355256\n"

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.tokenizing.samples import GPT2, MINILM, PYTHIA, SMOLLM, SPACED, XLMR, edited, files_of, library, load, save
+from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
 from wdsbuild.errors import Error
-from wdsbuild.tokenizing.tokenizer import Tokenizer
 
 # BOS, EOS, padding, size
 FACTS = {
@@ -151,7 +151,7 @@ def test_a_pickle_keeps_the_engine_and_refuses_another_version(monkeypatch):
 def test_no_thread_is_started_and_the_hub_is_not_imported(engine, tmp_path):
     script = f"""
 import os, sys
-from wdsbuild.tokenizing.tokenizer import Tokenizer
+from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
 before = len(os.listdir("/proc/self/task"))
 Tokenizer(sys.argv[1], engine={engine!r}).encode_documents(["some words " * 20000] * 2)
 print(len(os.listdir("/proc/self/task")) - before, {{"huggingface_hub", "awkward"}} & set(sys.modules))

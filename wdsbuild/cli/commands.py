@@ -51,8 +51,8 @@ def _unescaped(options: dict[str, Any]) -> dict[str, Any]:
 
 def run_inspect(dataset: str, split: str | None, start: int, samples: int, as_json: bool) -> None:
     from wdsbuild import storage
-    from wdsbuild.inputs.find.ours import is_store
     from wdsbuild.inspection import inspect, stores
+    from wdsbuild.read.find.ours import is_store
 
     inspector = stores if is_store(storage.absolute(dataset)) else inspect
     found = inspector.inspect(dataset, split, start, samples)

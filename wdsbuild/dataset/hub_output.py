@@ -13,8 +13,8 @@ from wdsbuild.dataset.guards import locked
 from wdsbuild.dataset.manifest import CARD, CLAIM, MANIFEST, pretty
 from wdsbuild.dataset.output import WORK_FOLDER, Destination, OutputFolder, Reporter, Request, work_url
 from wdsbuild.errors import Error, StorageError, listing
-from wdsbuild.inputs.find.ours import SECTION_FOLDER, SECTION_NAME
 from wdsbuild.options.table import Runtime
+from wdsbuild.read.find.ours import SECTION_FOLDER, SECTION_NAME
 from wdsbuild.storage.hub import HubStorage
 from wdsbuild.storage.local import PARTIAL_PREFIX
 

@@ -12,12 +12,12 @@ from wdsbuild import storage
 from wdsbuild.containers.base import Container, Shard, StoredSplit
 from wdsbuild.containers.layout import Layout
 from wdsbuild.containers.table import CONTAINERS, container_for
-from wdsbuild.curation.benchmark import BenchmarkCounts
+from wdsbuild.curate.benchmark import BenchmarkCounts
 from wdsbuild.dataset.guards import check_names
 from wdsbuild.errors import DamagedError, Error, NotFoundError, StorageError, UsageError, masked, printable
 from wdsbuild.fingerprints import digest
-from wdsbuild.inputs.find.ours import is_store
 from wdsbuild.options.table import OPTIONS, TRAIN, Reading, flag_of
+from wdsbuild.read.find.ours import is_store
 
 # The accounts of a dataset: where every document and every token went.
 

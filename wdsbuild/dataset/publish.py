@@ -13,7 +13,7 @@ from wdsbuild.dataset.manifest import CARD, MANIFEST, RUN, TOKENIZER_FOLDER, Man
 from wdsbuild.dataset.output import OutputFolder
 from wdsbuild.dataset.provenance import index as provenance
 from wdsbuild.errors import DamagedError, ForbiddenOrAbsentError, StorageError, listing, redact, warn
-from wdsbuild.inputs.places import InputLocations
+from wdsbuild.read.places import InputLocations
 
 _CONTENT_HASH = re.compile(rb'(config_name: "[^"]+"\r?\n  description: "Content )([0-9a-f]{16})')
 

@@ -15,12 +15,12 @@ from wdsbuild.dataset import manifest as manifests
 from wdsbuild.dataset.manifest import TOKENIZER_FOLDER
 from wdsbuild.dataset.opened import OpenDataset
 from wdsbuild.dataset.provenance.lookup import Piece, Provenance
+from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
 from wdsbuild.errors import BadData, DamagedError, UsageError, printable, redact
 from wdsbuild.inspection import summary
 from wdsbuild.inspection.trace import origin_of
 from wdsbuild.loading.collate import infer_segments
 from wdsbuild.rows import IDS, SEGMENTS, Array
-from wdsbuild.tokenizing.tokenizer import Tokenizer
 
 # Samples as text, in stretches that each belong to one document and are all trained, masked or padding.
 

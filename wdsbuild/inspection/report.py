@@ -18,13 +18,13 @@ from wdsbuild.dataset.opened import OpenDataset
 from wdsbuild.dataset.provenance.funnel import FUNNEL, Example, Excerpt, Funnel
 from wdsbuild.dataset.provenance.funnel import load as load_funnels
 from wdsbuild.dataset.publish import load_inputs
-from wdsbuild.documents import Origin, Skip
 from wdsbuild.errors import BadData, DamagedError, UsageError, human_bytes, printable, redact
-from wdsbuild.inputs.find.ours import is_store
-from wdsbuild.inputs.mappers import TextMapper
-from wdsbuild.inputs.places import InputLocations, Unreachable, records_at
 from wdsbuild.inspection import stores, summary
 from wdsbuild.inspection.inspect import DecodedSample, SampleDecoder
+from wdsbuild.read.documents import Origin, Skip
+from wdsbuild.read.find.ours import is_store
+from wdsbuild.read.mappers import TextMapper
+from wdsbuild.read.places import InputLocations, Unreachable, records_at
 from wdsbuild.store.manifest import OpenStore
 
 _SAMPLES_PER_SPLIT = 3

@@ -9,14 +9,14 @@ import numpy as np
 
 from wdsbuild import storage
 from wdsbuild.dataset.manifest import MANIFEST, as_dict
+from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
 from wdsbuild.errors import DamagedError, UsageError, printable, redact
 from wdsbuild.inspection.inspect import Stretch, lines_with_margin, stretches_of
 from wdsbuild.inspection.summary import of_store
 from wdsbuild.rows import offsets_of
+from wdsbuild.store.columns import LENGTH
 from wdsbuild.store.manifest import OpenStore, StoreManifest
-from wdsbuild.tokenizing.tokenizer import Tokenizer
-from wdsbuild.tokens.columns import LENGTH
-from wdsbuild.tokens.store import TokenStore
+from wdsbuild.store.tokens import TokenStore
 
 
 class DecodedDocument(TypedDict):

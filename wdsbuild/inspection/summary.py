@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from wdsbuild import remarks
-from wdsbuild.curation.benchmark import BenchmarkCounts
+from wdsbuild.curate.benchmark import BenchmarkCounts
 from wdsbuild.dataset.manifest import TOP_MATCHES, Curation, Manifest, TokenizerInfo, curation_options
 from wdsbuild.errors import human_bytes, listing, printable, redact
+from wdsbuild.read import remarks
 from wdsbuild.store.manifest import StoreManifest
 
 # A manifest or an estimate in a few lines.

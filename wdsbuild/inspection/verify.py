@@ -21,17 +21,17 @@ from wdsbuild.dataset.claim import Claim, read_claim
 from wdsbuild.dataset.manifest import CLAIM, MANIFEST, RUN, TOKENIZER_FOLDER, Manifest, TokenizerInfo, TokenLedger
 from wdsbuild.dataset.opened import OpenDataset
 from wdsbuild.dataset.provenance import index as provenance
+from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
 from wdsbuild.errors import BadData, DamagedError, Error, NotFoundError, masked, redact
 from wdsbuild.execution.executor import Executor, InProcess, Shared
 from wdsbuild.execution.machine import has_one_thread, usable_workers
 from wdsbuild.execution.processes import Processes
-from wdsbuild.inputs.find.ours import is_store
 from wdsbuild.inspection import stores
 from wdsbuild.options.keywords import Location
 from wdsbuild.options.table import TRAIN
+from wdsbuild.read.find.ours import is_store
 from wdsbuild.rows import IDS, Rows
 from wdsbuild.store.manifest import OpenStore
-from wdsbuild.tokenizing.tokenizer import Tokenizer
 
 LEAST_SHARED_BYTES = 8 << 20
 _WORKER_BYTES = 200 << 20

@@ -10,7 +10,7 @@ import numpy as np
 import xxhash
 
 from wdsbuild.loading.phase import DatasetCursor, Phase
-from wdsbuild.packing.permutation import Permutation
+from wdsbuild.pack.permutation import Permutation
 from wdsbuild.rows import Array, mix64, offsets_of
 
 # The shuffle of one dataset in one epoch. It is computed on demand: nothing is stored for each sample or block.

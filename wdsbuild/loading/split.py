@@ -26,8 +26,8 @@ from wdsbuild.loading.sampler import DatasetShape
 from wdsbuild.options import values
 from wdsbuild.options.keywords import Location
 from wdsbuild.options.table import TRAIN
-from wdsbuild.packing import mixing
-from wdsbuild.packing.permutation import sample_permutation
+from wdsbuild.pack import mixing
+from wdsbuild.pack.permutation import sample_permutation
 from wdsbuild.rows import Array, Rows
 from wdsbuild.storage.base import retrying_for
 
@@ -271,9 +271,9 @@ def _seconds(value: object) -> float | None:
 
 def _fingerprint_of(tokenizer: object) -> str:
     """The fingerprint of a name, a path, or a tokenizer from wdsbuild, tokenizers or transformers."""
-    from wdsbuild.tokenizing.files import TOKENIZER, read_files
-    from wdsbuild.tokenizing.tokenizer import Tokenizer
-    from wdsbuild.tokenizing.vocabulary import Vocabulary
+    from wdsbuild.encode.tokenizing.files import TOKENIZER, read_files
+    from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
+    from wdsbuild.encode.tokenizing.vocabulary import Vocabulary
 
     if isinstance(tokenizer, Tokenizer):
         return tokenizer.fingerprint

@@ -11,22 +11,22 @@ from typing import Unpack
 
 import numpy as np
 
-from wdsbuild.documents import Tally, text_of
+from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
 from wdsbuild.errors import InputError, UsageError, listing
-from wdsbuild.inputs.batch import Batch
-from wdsbuild.inputs.corpus import find_texts
-from wdsbuild.inputs.files import InputFile
-from wdsbuild.inputs.read import ALL, Limits, refuse_lacking_fields
 from wdsbuild.loading.arguments import checked
 from wdsbuild.loading.ranks import ALONE, Consumer, Ranks, this_worker
 from wdsbuild.long_text import Text
 from wdsbuild.options import parsing, values
 from wdsbuild.options.keywords import Inputs, Location, StreamKeywords
 from wdsbuild.options.table import Reading, Recipe, reader_options
-from wdsbuild.packing.buffer import Buffer
+from wdsbuild.pack.buffer import Buffer
+from wdsbuild.read.batch import Batch
+from wdsbuild.read.corpus import find_texts
+from wdsbuild.read.documents import Tally, text_of
+from wdsbuild.read.files import InputFile
+from wdsbuild.read.parser import ALL, Limits, refuse_lacking_fields
 from wdsbuild.reader import Reader, add_and_warn, parser_for, plain_limit
 from wdsbuild.rows import IDS, Array, Rows
-from wdsbuild.tokenizing.tokenizer import Tokenizer
 
 # Sharing out an input's documents between ranks, and between each rank's DataLoader workers.
 

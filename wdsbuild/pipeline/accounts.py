@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import msgspec
 
 from wdsbuild.containers.base import Shard
-from wdsbuild.curation.benchmark import BenchmarkCounts
+from wdsbuild.curate.benchmark import BenchmarkCounts
 from wdsbuild.dataset.manifest import (
     FORMAT_VERSION,
     TOP_MATCHES,
@@ -28,18 +28,18 @@ from wdsbuild.dataset.manifest import (
     with_checksum,
 )
 from wdsbuild.dataset.provenance.index import PROVENANCE_VERSION, Checksum, Index, SampleOrder, shards_hash
-from wdsbuild.documents import Tally
+from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
 from wdsbuild.options.table import TRAIN, Reading, Recipe
-from wdsbuild.packing import mixing
+from wdsbuild.pack import mixing
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.plan import SplitPlan
 from wdsbuild.pipeline.provenance import UsageTable, usage_of
-from wdsbuild.pipeline.select.selection import Selection
 from wdsbuild.pipeline.source import Source
-from wdsbuild.pipeline.tokenize import Tokenized
 from wdsbuild.pipeline.write import Receipts, ShardReceipt
-from wdsbuild.tokenizing.tokenizer import Tokenizer
-from wdsbuild.tokens.section import Counts
+from wdsbuild.read.documents import Tally
+from wdsbuild.select.selection import Selection
+from wdsbuild.store.section import Counts
+from wdsbuild.store.tokenize import Tokenized
 
 
 @dataclass(frozen=True)

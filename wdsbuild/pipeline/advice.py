@@ -3,21 +3,22 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from wdsbuild import remarks, storage
+from wdsbuild import storage
 from wdsbuild.containers.base import Container
 from wdsbuild.dataset import lists
 from wdsbuild.dataset.manifest import MANIFEST
-from wdsbuild.documents import CONTAMINATED
 from wdsbuild.errors import InputError, UsageError, listing
 from wdsbuild.options.table import TRAIN, Recipe
 from wdsbuild.pipeline.accounts import Accounting
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.plan import Planner, SplitPlan
 from wdsbuild.pipeline.samples import PackedSamples
-from wdsbuild.pipeline.select.selection import Selection
 from wdsbuild.pipeline.source import Source
-from wdsbuild.pipeline.tokenize import Tokenized
-from wdsbuild.tokens.section import Counts
+from wdsbuild.read import remarks
+from wdsbuild.read.documents import CONTAMINATED
+from wdsbuild.select.selection import Selection
+from wdsbuild.store.section import Counts
+from wdsbuild.store.tokenize import Tokenized
 
 _NOTABLE_LOSS = 0.05
 _NOTABLE_UNKNOWN = 0.001

@@ -11,7 +11,7 @@ from wdsbuild.execution.machine import peak_memory
 from wdsbuild.execution.runner import Runner
 from wdsbuild.fingerprints import digest
 from wdsbuild.options.keywords import BuildKeywords, Inputs, Location
-from wdsbuild.packing.permutation import sample_permutation
+from wdsbuild.pack.permutation import sample_permutation
 from wdsbuild.pipeline import advice
 from wdsbuild.pipeline.dry_run import dry_run
 from wdsbuild.pipeline.identity import claim_of, file_groups, tokenizer_copies
@@ -23,8 +23,8 @@ from wdsbuild.pipeline.provenance import cut_into_volumes, volume_tasks, write_f
 from wdsbuild.pipeline.samples import Samples, shuffle
 from wdsbuild.pipeline.space import DiskWatch
 from wdsbuild.pipeline.stages import Stages, plan_build
-from wdsbuild.pipeline.work_units import known_size
 from wdsbuild.pipeline.write import Receipts, shard_tasks, with_record_types, write
+from wdsbuild.store.work_units import known_size
 from wdsbuild.version import __version__
 
 

@@ -13,7 +13,6 @@ from wdsbuild.execution.executor import InProcess
 from wdsbuild.execution.progress import Progress
 from wdsbuild.execution.runner import Runner, start_executor
 from wdsbuild.execution.work import WorkDirectory
-from wdsbuild.inputs.read import ALL
 from wdsbuild.options.table import TRAIN
 from wdsbuild.pipeline import advice
 from wdsbuild.pipeline.job import Job
@@ -21,13 +20,14 @@ from wdsbuild.pipeline.join import join_sources, tokenizing_of
 from wdsbuild.pipeline.pack import pack_all
 from wdsbuild.pipeline.plan import SplitPlan, quota_tokens
 from wdsbuild.pipeline.samples import ConcatenatedSamples, PackedSamples
-from wdsbuild.pipeline.select.routing import HoldOut, route
 from wdsbuild.pipeline.source import Source
 from wdsbuild.pipeline.stages import Stages, plan_build
-from wdsbuild.pipeline.tokenize import FinishedSection, Tokenized, Tokenizing, collect
-from wdsbuild.pipeline.work_units import FileGroup
+from wdsbuild.read.parser import ALL
 from wdsbuild.rows import Rows
-from wdsbuild.tokens.section import Summary
+from wdsbuild.select.routing import HoldOut, route
+from wdsbuild.store.section import Summary
+from wdsbuild.store.tokenize import FinishedSection, Tokenized, Tokenizing, collect
+from wdsbuild.store.work_units import FileGroup
 
 # --dry-run: the real stages on a sample of the input, with their counts scaled up.
 

@@ -7,19 +7,19 @@ from wdsbuild import storage
 from wdsbuild.dataset.earlier import open_earlier
 from wdsbuild.dataset.output import work_url
 from wdsbuild.errors import UsageError, listing
-from wdsbuild.inputs import corpus
-from wdsbuild.inputs.files import InputFile, by_origin
-from wdsbuild.inputs.find.given import find_files
-from wdsbuild.inputs.find.ours import StoreFolder
-from wdsbuild.inputs.find.paths import identity, within
-from wdsbuild.inputs.read import ALL
-from wdsbuild.inputs.splits import shell_words, shortened
 from wdsbuild.options.parsing import Given, parse
 from wdsbuild.options.table import TRAIN, flag_of, tokenize_options
 from wdsbuild.pipeline import inherit
 from wdsbuild.pipeline.inherit import validation_brought
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.source import Input, Source, naming
+from wdsbuild.read import corpus
+from wdsbuild.read.files import InputFile, by_origin
+from wdsbuild.read.find.given import find_files
+from wdsbuild.read.find.ours import StoreFolder
+from wdsbuild.read.find.paths import identity, within
+from wdsbuild.read.parser import ALL
+from wdsbuild.read.splits import shell_words, shortened
 from wdsbuild.store.manifest import OpenStore
 
 _Listed = tuple[list[InputFile], list[str]]

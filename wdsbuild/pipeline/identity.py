@@ -9,20 +9,20 @@ from wdsbuild.dataset.claim import STORE, Claim, FileClaim, SourceClaim, pattern
 from wdsbuild.dataset.manifest import CARD, CLAIM, MANIFEST, RUN, TOKENIZER_FOLDER, as_dict, recorded_reading
 from wdsbuild.dataset.provenance import index as provenance
 from wdsbuild.dataset.provenance.funnel import FUNNEL
+from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
 from wdsbuild.errors import UsageError, masked, redact
 from wdsbuild.fingerprints import digest, unrepeatable
-from wdsbuild.inputs.files import InputFile
-from wdsbuild.inputs.find.ours import SECTION_FOLDER, SECTION_TABLE
-from wdsbuild.inputs.parts import parts_of
-from wdsbuild.inputs.read import Parser
 from wdsbuild.options.option import Stage
 from wdsbuild.options.table import OPTIONS, Recipe
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.source import Source
-from wdsbuild.pipeline.work_units import FileGroup, group_files
+from wdsbuild.read.files import InputFile
+from wdsbuild.read.find.ours import SECTION_FOLDER, SECTION_TABLE
+from wdsbuild.read.parser import Parser
+from wdsbuild.read.parts import parts_of
 from wdsbuild.store.manifest import OpenStore
-from wdsbuild.tokenizing.tokenizer import Tokenizer
-from wdsbuild.tokens.section import STORE_VERSION
+from wdsbuild.store.section import STORE_VERSION
+from wdsbuild.store.work_units import FileGroup, group_files
 from wdsbuild.version import __version__
 
 _MOST_PARTED_FILES = 1024

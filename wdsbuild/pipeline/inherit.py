@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from wdsbuild import storage
 from wdsbuild.dataset.earlier import Earlier
-from wdsbuild.encoders.encoder import Encoder
+from wdsbuild.encode.encoder import Encoder
+from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
 from wdsbuild.errors import UsageError, is_masked, masked
 from wdsbuild.fingerprints import UNREPEATABLE
 from wdsbuild.options.option import Stage
@@ -12,7 +13,6 @@ from wdsbuild.options.parsing import Given
 from wdsbuild.options.table import OPTIONS, Recipe, flag_of, names_of, rendering_options
 from wdsbuild.pipeline.source import Source, naming, validation_splits
 from wdsbuild.store.manifest import CHAT_TEMPLATE, OpenStore
-from wdsbuild.tokenizing.tokenizer import Tokenizer
 
 # A store's tokens are made already. A build takes over the options that made them, and refuses any other.
 

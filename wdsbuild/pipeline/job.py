@@ -9,6 +9,7 @@ from wdsbuild import storage
 from wdsbuild.dataset.earlier import Earlier
 from wdsbuild.dataset.manifest import MANIFEST
 from wdsbuild.dataset.publish import RunInputs
+from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
 from wdsbuild.errors import UsageError
 from wdsbuild.execution.progress import Progress
 from wdsbuild.execution.runner import Runner, start_executor
@@ -27,7 +28,6 @@ from wdsbuild.options.table import OPTIONS, VALIDATION, Reading, Recipe, Runtime
 from wdsbuild.pipeline.source import Source, given_sources, naming, validation_splits
 from wdsbuild.storage.base import root_of
 from wdsbuild.store.manifest import OpenStore
-from wdsbuild.tokenizing.tokenizer import Tokenizer
 
 
 @dataclass

@@ -8,15 +8,15 @@ from dataclasses import replace
 import numpy as np
 
 from wdsbuild.execution.runner import Runner
-from wdsbuild.inputs.read import ALL
 from wdsbuild.pipeline.job import Job
-from wdsbuild.pipeline.select.routing import Route
 from wdsbuild.pipeline.source import Source
-from wdsbuild.pipeline.tokenize import Tokenized, Tokenizing, tokenize
-from wdsbuild.pipeline.work_units import FileGroup
-from wdsbuild.tokens.columns import ROUTING
-from wdsbuild.tokens.section import Counts, Summary
-from wdsbuild.tokens.store import CUT, LimitedSection, TokenStore
+from wdsbuild.read.parser import ALL
+from wdsbuild.select.routing import Route
+from wdsbuild.store.columns import ROUTING
+from wdsbuild.store.section import Counts, Summary
+from wdsbuild.store.tokenize import Tokenized, Tokenizing, tokenize
+from wdsbuild.store.tokens import CUT, LimitedSection, TokenStore
+from wdsbuild.store.work_units import FileGroup
 
 
 def tokenizing_of(job: Job) -> list[Tokenizing]:

@@ -10,9 +10,7 @@ import xxhash
 from wdsbuild import storage
 from wdsbuild.dataset.manifest import as_dict, for_manifest, recorded_options, recorded_reading
 from wdsbuild.dataset.output import Request, open_output
-from wdsbuild.documents import Tally
 from wdsbuild.errors import InputError, warn
-from wdsbuild.inputs.find.ours import SECTION_FOLDER
 from wdsbuild.options.keywords import Inputs, Location, TokenizeKeywords
 from wdsbuild.pipeline import advice
 from wdsbuild.pipeline.accounts import benchmarks_of, tokenizer_info
@@ -21,10 +19,12 @@ from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.join import tokenize_sources
 from wdsbuild.pipeline.prepare import prepare
 from wdsbuild.pipeline.source import Source
-from wdsbuild.pipeline.tokenize import Tokenized
+from wdsbuild.read.documents import Tally
+from wdsbuild.read.find.ours import SECTION_FOLDER
 from wdsbuild.store.manifest import CHAT_TEMPLATE, SectionTotals, StoreManifest, encode_table
 from wdsbuild.store.output import folder_for_sections, publish, up_to_date
-from wdsbuild.tokens.section import STORE_VERSION, Counts
+from wdsbuild.store.section import STORE_VERSION, Counts
+from wdsbuild.store.tokenize import Tokenized
 
 _MOST_MATCHES = 100
 

@@ -10,13 +10,13 @@ from wdsbuild.containers.layout import Layout
 from wdsbuild.dataset.manifest import Losses
 from wdsbuild.execution.runner import Runner
 from wdsbuild.options.table import Recipe
-from wdsbuild.packing.packers import PACKERS, Packer, no_wrap, one_per_sample
-from wdsbuild.packing.pieces import SampleShape
+from wdsbuild.pack.packers import PACKERS, Packer, no_wrap, one_per_sample
+from wdsbuild.pack.pieces import SampleShape
 from wdsbuild.pipeline.samples import TYPICAL_WIDTH, ConcatenatedSamples, PackedSamples, WindowedSamples
-from wdsbuild.pipeline.select.kept import KeptDocuments
-from wdsbuild.pipeline.select.routing import Route
-from wdsbuild.pipeline.select.selection import Selection
 from wdsbuild.rows import Array, offsets_of
+from wdsbuild.select.kept import KeptDocuments
+from wdsbuild.select.routing import Route
+from wdsbuild.select.selection import Selection
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,12 @@ from wdsbuild.containers.sizing import shard_count, shard_starts, shards_by_sour
 from wdsbuild.errors import InputError, human_bytes, listing
 from wdsbuild.execution.runner import Runner
 from wdsbuild.options.table import TRAIN, Recipe
-from wdsbuild.packing import mixing
-from wdsbuild.packing.permutation import sample_permutation
+from wdsbuild.pack import mixing
+from wdsbuild.pack.permutation import sample_permutation
 from wdsbuild.pipeline.samples import MixedSamples, PackedSamples
-from wdsbuild.pipeline.select.kept import KeptDocuments
 from wdsbuild.pipeline.source import Source
 from wdsbuild.rows import Array, offsets_of
+from wdsbuild.select.kept import KeptDocuments
 
 # How many train samples each source gives.
 

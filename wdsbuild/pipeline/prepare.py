@@ -3,23 +3,23 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from wdsbuild.curation.steps import Curator
+from wdsbuild.curate.steps import Curator
 from wdsbuild.dataset.earlier import check_comparable
-from wdsbuild.documents import Content, Tally, text_of
-from wdsbuild.encoders.encoder import RawEncoder, encoder_for
+from wdsbuild.encode.encoder import RawEncoder, encoder_for
+from wdsbuild.encode.tokenizing import advice as tokenizer_advice
+from wdsbuild.encode.tokenizing.files import read_files
+from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
 from wdsbuild.errors import InputError, UsageError, listing, warn
 from wdsbuild.execution.machine import has_one_thread
-from wdsbuild.inputs.find.paths import identity
-from wdsbuild.inputs.read import Parser, lacking_fields
 from wdsbuild.options.table import TRAIN
 from wdsbuild.pipeline import inherit
 from wdsbuild.pipeline.find import find_for_build, find_for_store
 from wdsbuild.pipeline.job import Job, parse_call, resolve
 from wdsbuild.pipeline.source import Source, naming
+from wdsbuild.read.documents import Content, Tally, text_of
+from wdsbuild.read.find.paths import identity
+from wdsbuild.read.parser import Parser, lacking_fields
 from wdsbuild.reader import Reader
-from wdsbuild.tokenizing import advice as tokenizer_advice
-from wdsbuild.tokenizing.files import read_files
-from wdsbuild.tokenizing.tokenizer import Tokenizer
 
 _CHAT_FROM_A_STORE = (
     "A store brings --chat to the text beside it. If this is plain text, tokenize it too, "

@@ -11,7 +11,7 @@ import numpy as np
 import xxhash
 
 from wdsbuild import storage
-from wdsbuild.curation.minhash import BINS
+from wdsbuild.curate.minhash import BINS
 from wdsbuild.dataset.output import Destination
 from wdsbuild.dataset.provenance.funnel import FUNNEL, Example, Fate, Funnel, encode
 from wdsbuild.dataset.provenance.index import DOCUMENTS, HASHES, IDS, PIECES, SIGNATURES, Checksum, Volume
@@ -19,16 +19,16 @@ from wdsbuild.dataset.provenance.lookup import keys_of_ids
 from wdsbuild.dataset.provenance.tables import Column, Texts, column_of, write_table
 from wdsbuild.execution.exchange import Keyed, exchange
 from wdsbuild.execution.runner import Runner
-from wdsbuild.inputs.batch import merge_attributes
-from wdsbuild.packing import mixing
-from wdsbuild.packing.pieces import Pieces
+from wdsbuild.pack import mixing
+from wdsbuild.pack.pieces import Pieces
 from wdsbuild.pipeline.plan import SplitPlan
 from wdsbuild.pipeline.samples import TYPICAL_WIDTH, PackedSamples
-from wdsbuild.pipeline.select.near import slices_of
-from wdsbuild.pipeline.select.selection import KEPT, Assignments, Selection, Span
+from wdsbuild.read.batch import merge_attributes
 from wdsbuild.rows import Array, Rows, even_cuts, offsets_of
-from wdsbuild.tokens.columns import HASH, Records
-from wdsbuild.tokens.store import TokenStore
+from wdsbuild.select.near import slices_of
+from wdsbuild.select.selection import KEPT, Assignments, Selection, Span
+from wdsbuild.store.columns import HASH, Records
+from wdsbuild.store.tokens import TokenStore
 
 # The funnel of each source. A volume's task counts its fates, and the driver adds them up.
 

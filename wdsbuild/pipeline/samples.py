@@ -13,13 +13,13 @@ from wdsbuild.containers.layout import Layout
 from wdsbuild.dataset.manifest import Losses
 from wdsbuild.execution.exchange import Buckets, Keyed, exchange, task_size
 from wdsbuild.execution.runner import Runner
-from wdsbuild.packing import mixing
-from wdsbuild.packing.buffer import Buffer
-from wdsbuild.packing.packers import Packer, concat
-from wdsbuild.packing.permutation import Permutation
-from wdsbuild.packing.pieces import Pieces, SampleShape, fill
-from wdsbuild.pipeline.select.kept import KeptDocuments
+from wdsbuild.pack import mixing
+from wdsbuild.pack.buffer import Buffer
+from wdsbuild.pack.packers import Packer, concat
+from wdsbuild.pack.permutation import Permutation
+from wdsbuild.pack.pieces import Pieces, SampleShape, fill
 from wdsbuild.rows import Array, RowCursor, Rows
+from wdsbuild.select.kept import KeptDocuments
 
 # Every class here has a count and reads any range, and one wraps another.
 #

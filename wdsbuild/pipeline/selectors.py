@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from wdsbuild.execution.runner import Runner
 from wdsbuild.options.table import TRAIN
 from wdsbuild.pipeline.job import Job
-from wdsbuild.pipeline.select.dedup import ExactCopies
-from wdsbuild.pipeline.select.leaks import HeldOutBefore, HeldOutHere, TrainedBefore
-from wdsbuild.pipeline.select.near import NearCopies
-from wdsbuild.pipeline.select.routing import HoldOut
-from wdsbuild.pipeline.select.selection import DOCUMENT_BYTES, Selection, Selector
-from wdsbuild.tokens.columns import HASH, ROUTING
+from wdsbuild.select.dedup import ExactCopies
+from wdsbuild.select.leaks import HeldOutBefore, HeldOutHere, TrainedBefore
+from wdsbuild.select.near import NearCopies
+from wdsbuild.select.routing import HoldOut
+from wdsbuild.select.selection import DOCUMENT_BYTES, Selection, Selector
+from wdsbuild.store.columns import HASH, ROUTING
 
 
 def _exact_copies(job: Job) -> Selector | None:

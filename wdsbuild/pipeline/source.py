@@ -8,20 +8,20 @@ from dataclasses import dataclass, field
 from functools import partial
 from urllib.parse import urlsplit
 
-from wdsbuild.curation.benchmark import BenchmarkCounts
+from wdsbuild.curate.benchmark import BenchmarkCounts
 from wdsbuild.dataset.publish import load_inputs
-from wdsbuild.documents import Tally
-from wdsbuild.encoders.encoder import Encoder
+from wdsbuild.encode.encoder import Encoder
 from wdsbuild.errors import Error, InputError, UsageError, listing
-from wdsbuild.inputs.files import InputFile
-from wdsbuild.inputs.places import InputLocations
-from wdsbuild.inputs.read import ALL, Limits, Parser, refuse_lacking_fields
 from wdsbuild.options import values
 from wdsbuild.options.option import Scope
 from wdsbuild.options.parsing import Given, parse, underscored, with_shared_steps
 from wdsbuild.options.table import TRAIN, VALIDATION, Reading, Recipe, names_of
-from wdsbuild.pipeline.select.routing import Route
-from wdsbuild.remarks import ABSENT_FIELD, UNUSED_FIELD, of_kind
+from wdsbuild.read.documents import Tally
+from wdsbuild.read.files import InputFile
+from wdsbuild.read.parser import ALL, Limits, Parser, refuse_lacking_fields
+from wdsbuild.read.places import InputLocations
+from wdsbuild.read.remarks import ABSENT_FIELD, UNUSED_FIELD, of_kind
+from wdsbuild.select.routing import Route
 from wdsbuild.store.manifest import OpenStore
 
 _LONGEST_NAME = 64

@@ -9,7 +9,7 @@ from wdsbuild import storage
 from wdsbuild.errors import human_bytes, warn
 from wdsbuild.execution.exchange import fan_in
 from wdsbuild.execution.progress import Progress
-from wdsbuild.tokens.section import Summary
+from wdsbuild.store.section import Summary
 
 
 @dataclass(frozen=True)

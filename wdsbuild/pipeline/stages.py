@@ -15,11 +15,11 @@ from wdsbuild.pipeline.accounts import Accounting
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.pack import PackConfig, pack_all
 from wdsbuild.pipeline.plan import Planner
-from wdsbuild.pipeline.select.routing import route
-from wdsbuild.pipeline.select.selection import Selector
 from wdsbuild.pipeline.selectors import apply_selectors, document_bytes_of, selectors_for
 from wdsbuild.pipeline.space import Space
-from wdsbuild.pipeline.tokenize import Tokenized
+from wdsbuild.select.routing import route
+from wdsbuild.select.selection import Selector
+from wdsbuild.store.tokenize import Tokenized
 
 # A call's options, resolved once into the small objects that the stages take.
 

@@ -20,7 +20,7 @@ from wdsbuild.dataset.manifest import TokenLedger
 from wdsbuild.dataset.output import Destination
 from wdsbuild.execution.runner import Runner
 from wdsbuild.execution.work import WorkDirectory
-from wdsbuild.packing.mixing import end_to_end
+from wdsbuild.pack.mixing import end_to_end
 from wdsbuild.pipeline.plan import SplitPlan
 from wdsbuild.pipeline.provenance import VolumeReceipt, WriteVolume
 from wdsbuild.pipeline.samples import Samples

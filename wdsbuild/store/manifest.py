@@ -9,15 +9,15 @@ import numpy as np
 import xxhash
 
 from wdsbuild import storage
-from wdsbuild.curation.benchmark import BenchmarkCounts
+from wdsbuild.curate.benchmark import BenchmarkCounts
 from wdsbuild.dataset.manifest import MANIFEST, TOKENIZER_FOLDER, TokenizerInfo, as_dict, pretty
 from wdsbuild.errors import DamagedError, Error, NotFoundError, masked
-from wdsbuild.inputs.find.ours import SECTION_FOLDER, SECTION_NAME, SECTION_TABLE
 from wdsbuild.options import values
 from wdsbuild.options.table import Reading
+from wdsbuild.read.find.ours import SECTION_FOLDER, SECTION_NAME, SECTION_TABLE
 from wdsbuild.rows import Array
-from wdsbuild.tokens.section import STORE_VERSION, Counts, upgrade_counts
-from wdsbuild.tokens.store import SECTION, Folder, TokenStore
+from wdsbuild.store.section import STORE_VERSION, Counts, upgrade_counts
+from wdsbuild.store.tokens import SECTION, Folder, TokenStore
 
 CHAT_TEMPLATE = "chat_template.jinja"
 """The copy of the file that --chat-template named."""

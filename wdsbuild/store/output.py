@@ -13,10 +13,10 @@ from wdsbuild.dataset.manifest import MANIFEST, RUN, pretty
 from wdsbuild.dataset.output import OutputFolder
 from wdsbuild.dataset.publish import RunInputs
 from wdsbuild.errors import DamagedError, Error, StorageError, listing, warn
-from wdsbuild.inputs.find.ours import SECTION_FOLDER, SECTION_NAME, SECTION_TABLE
+from wdsbuild.read.find.ours import SECTION_FOLDER, SECTION_NAME, SECTION_TABLE
 from wdsbuild.store import manifest as manifests
 from wdsbuild.store.manifest import OpenStore, StoreManifest
-from wdsbuild.tokens.store import TokenStore
+from wdsbuild.store.tokens import TokenStore
 
 _OURS = re.compile(rf"{SECTION_NAME.pattern}|[0-9a-f]{{16}}")
 """The files that tasks write among the sections: those, and for a resume the list of each group's."""

@@ -20,7 +20,7 @@ from wdsbuild.containers.layout import Layout
 from wdsbuild.containers.mds.columns import Column, EncodedSamples, column_of
 from wdsbuild.errors import BadData, StorageError
 from wdsbuild.fingerprints import digest
-from wdsbuild.inputs.unwrap.streams import ByteReader, decompress
+from wdsbuild.read.unwrap.streams import ByteReader, decompress
 from wdsbuild.rows import Array, Rows, offsets_of
 
 # A shard's file. All numbers are little-endian uint32.

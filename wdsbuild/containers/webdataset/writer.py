@@ -17,7 +17,7 @@ from wdsbuild.containers.webdataset import tar
 from wdsbuild.containers.webdataset.blocks import BlockWriter
 from wdsbuild.containers.webdataset.tar import ID_CODECS
 from wdsbuild.errors import UsageError
-from wdsbuild.packing.buffer import as_ids
+from wdsbuild.pack.buffer import as_ids
 from wdsbuild.rows import IDS, Rows
 
 _NO_CAP = 2**62

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wdsbuild.curation.minhash import BINS
+from wdsbuild.curate.minhash import BINS
 from wdsbuild.dataset.provenance import index as indexes
 from wdsbuild.dataset.provenance.index import DOCUMENTS, HASHES, SIGNATURES, Checksum, Index, Volume
 from wdsbuild.dataset.provenance.tables import Table

@@ -14,8 +14,8 @@ from wdsbuild.dataset.provenance import index as indexes
 from wdsbuild.dataset.provenance.index import DOCUMENTS, IDS, PIECES, Index, SampleOrder
 from wdsbuild.dataset.provenance.tables import Table
 from wdsbuild.errors import UsageError
-from wdsbuild.packing import mixing
-from wdsbuild.packing.permutation import sample_permutation
+from wdsbuild.pack import mixing
+from wdsbuild.pack.permutation import sample_permutation
 from wdsbuild.rows import Array, even_cuts
 
 

@@ -1,0 +1,191 @@
+"""The table of the steps, and the parser that runs them."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
+
+from wdsbuild.curate.benchmark import Benchmark
+from wdsbuild.curate.minhash import NGRAM, SIGNATURE, MinHasher
+from wdsbuild.curate.transform import Transform, UsersFunction
+from wdsbuild.curate.words import Words, unescaped
+from wdsbuild.fingerprints import digest
+from wdsbuild.long_text import Text
+from wdsbuild.options.table import Reading
+from wdsbuild.read.batch import Batch, Step
+from wdsbuild.read.documents import CONTAMINATED, own_text_of, text_of
+from wdsbuild.read.mappers import Mapper
+from wdsbuild.read.parser import Parser
+
+if TYPE_CHECKING:
+    from wdsbuild.curate.where import Where
+
+
+@dataclass(frozen=True)
+class MinChars(Step):
+    """--min-chars. It works on records, so that a conversation is kept or dropped whole under --split-turns."""
+
+    least: int
+    on_records = True
+
+    @property
+    def fingerprint(self) -> str:
+        return repr(self)
+
+    def __call__(self, batch: Batch, /) -> Batch:
+        batch = batch.with_contents()
+        short = [index for index, content in enumerate(batch.contents) if len(content) < self.least]
+        return batch.drop(short, "too_short")
+
+
+_EXCERPTS_AT_A_TIME = 64
+
+
+@dataclass(frozen=True)
+class NgramStep(Step):
+    """Drops the documents that quote `benchmark`, and with `minhash` adds each one's signature.
+
+    The two are one step, so that the words of each text are found and hashed once.
+    """
+
+    benchmark: Benchmark | None
+    minhash: bool
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        return {SIGNATURE: "<u2"} if self.minhash else {}
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(self.benchmark and self.benchmark.fingerprint, self.minhash)
+
+    def __call__(self, batch: Batch, /) -> Batch:
+        texts = list(map(text_of, batch.contents))
+        own_texts = list(map(own_text_of, batch.contents)) if self.minhash else []
+        hasher = MinHasher(len(own_texts))
+        is_one_pass = self.benchmark is not None and own_texts == texts
+        if not is_one_pass:
+            for first, words in Words.in_lots(own_texts, NGRAM):
+                hasher.add(first, words)
+        matches: dict[int, str] = {}
+        if benchmark := self.benchmark:
+            for first, words in Words.in_lots(texts, max(NGRAM, *benchmark.lengths)):
+                if is_one_pass:
+                    hasher.add(first, words)
+                for text, item in benchmark.first_matches(words).items():
+                    matches.setdefault(first + text, item)
+            for text, item in _escaped_matches(benchmark, texts):
+                matches.setdefault(text, item)
+        if self.minhash:
+            batch = batch.with_attribute(SIGNATURE, hasher.signatures)
+        return batch.drop(list(matches), CONTAMINATED, list(matches.values()))
+
+
+def _escaped_matches(benchmark: Benchmark, texts: Sequence[Text]) -> Iterator[tuple[int, str]]:
+    """The texts that quote the benchmark within a string of JSON, each with the item's place."""
+    escaped = (index for index, text in enumerate(texts) if not isinstance(text, str) or "\\" in text)
+    excerpts = ((index, excerpt) for index in escaped for excerpt in unescaped(texts[index]))
+    while some := list(islice(excerpts, _EXCERPTS_AT_A_TIME)):
+        for first, words in Words.in_lots([excerpt for _, excerpt in some], max(benchmark.lengths)):
+            for number, item in benchmark.first_matches(words).items():
+                yield some[first + number][0], item
+
+
+class Curator:
+    """Makes the parsers of one call. A filter, function or benchmark that several sources name is loaded once.
+
+    `memory` is --memory, if the call has that option.
+    """
+
+    def __init__(self, memory: int | None = None) -> None:
+        self._memory = memory
+        self._filters: dict[Hashable, list[Where]] = {}
+        self._functions: dict[Hashable, UsersFunction] = {}
+        self._benchmarks: dict[Hashable, Benchmark] = {}
+
+    @property
+    def warnings(self) -> list[str]:
+        return [warning for benchmark in self._benchmarks.values() for warning in benchmark.warnings]
+
+    def parser(self, reading: Reading, mapper: Mapper, *, minhash: bool = False) -> Parser:
+        """With `minhash`, it makes each document's signature too."""
+        steps = tuple(step for make in STEPS for step in make(StepOptions(reading, minhash, self)))
+        names = tuple(function.name for function in self.functions(reading))
+        benchmark = self.benchmark(reading)
+        named = reading.replace(transform=names, decontaminate=benchmark.files if benchmark else ())
+        return Parser(mapper, named, steps)
+
+    def filters(self, reading: Reading) -> list["Where"]:
+        if not reading.where:
+            return []
+        from wdsbuild.curate.where import Where  # Only here, since importing Jinja takes time.
+
+        key = (reading.where, reading.text_key)
+        if key not in self._filters:
+            self._filters[key] = [Where(expression, reading.text_key) for expression in reading.where]
+        return self._filters[key]
+
+    def used_fields(self, reading: Reading) -> list[str]:
+        """The paths that --where and --id-key name."""
+        paths = [path for where in self.filters(reading) for path in where.fields or ()]
+        return [*paths, *filter(None, [reading.id_key])]
+
+    def functions(self, reading: Reading) -> list[UsersFunction]:
+        for given in reading.transform:
+            if _key(given) not in self._functions:
+                self._functions[_key(given)] = UsersFunction(given)
+        return [self._functions[_key(given)] for given in reading.transform]
+
+    def benchmark(self, reading: Reading) -> Benchmark | None:
+        if not reading.decontaminate:
+            return None
+        key = (reading.ngram, reading.separator, _key(reading.decontaminate))
+        if key not in self._benchmarks:
+            self._benchmarks[key] = Benchmark.read(
+                reading.decontaminate, reading.ngram, reading.separator, self._memory
+            )
+        return self._benchmarks[key]
+
+    def fingerprints(self, reading: Reading) -> dict[str, str]:
+        """By option, those of the functions and the benchmark, whose names do not tell what they hold."""
+        benchmark = self.benchmark(reading)
+        fingerprints = {
+            "transform": " ".join(function.fingerprint for function in self.functions(reading)),
+            "decontaminate": benchmark.fingerprint if benchmark else "",
+        }
+        return {option: fingerprint for option, fingerprint in fingerprints.items() if fingerprint}
+
+
+class StepOptions(NamedTuple):
+    """What the steps of one source are made from."""
+
+    reading: Reading
+    minhash: bool
+    curator: Curator
+
+
+def _key(given: object) -> Hashable:
+    if isinstance(given, tuple):
+        return tuple(map(_key, given))
+    return given if isinstance(given, str) else id(given)
+
+
+def _where(options: StepOptions) -> Sequence[Step]:
+    return options.curator.filters(options.reading)
+
+
+def _transform(options: StepOptions) -> Sequence[Step]:
+    return [Transform(function, options.reading.text_key) for function in options.curator.functions(options.reading)]
+
+
+def _min_chars(options: StepOptions) -> Sequence[Step]:
+    return [MinChars(options.reading.min_chars)] if options.reading.min_chars else []
+
+
+def _decontaminate_and_minhash(options: StepOptions) -> Sequence[Step]:
+    benchmark = options.curator.benchmark(options.reading)
+    return [NgramStep(benchmark, options.minhash)] if benchmark or options.minhash else []
+
+
+STEPS: list[Callable[[StepOptions], Sequence[Step]]] = [_where, _transform, _min_chars, _decontaminate_and_minhash]
+"""Each gives the steps of its kind that the options ask for. They run in this order, but those on records first."""

@@ -1,0 +1,283 @@
+"""Turns chunks into batches of documents, up to --limit, with every record accounted for."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import msgspec
+
+from wdsbuild.errors import BadData, InputError, listing
+from wdsbuild.options.table import Reading
+from wdsbuild.read.batch import Batch, Step, merge_attributes, run_steps
+from wdsbuild.read.chunks import Chunk, Fragment, Notice, PassedOver, Problem, sentence
+from wdsbuild.read.cut import cut_into_chunks
+from wdsbuild.read.documents import MAX_PROBLEMS, Content, Tally
+from wdsbuild.read.files import InputFile
+from wdsbuild.read.formats.records import MayHaveSurrogates, all_texts, records, replace_surrogates
+from wdsbuild.read.mappers import Mapper, Projection, as_fields, field, fields_of, is_null, matching, text_key_of
+from wdsbuild.read.partitions import Partitions, partitions_of, with_partitions
+
+# The fields that steps need. Some records may lack one, but one that all lack is a mistake in its name.
+
+
+_LISTED_RECORDS = 100
+"""The fields of so many records of each batch are listed."""
+
+
+def note_fields(batch: Batch, paths: Sequence[str], text_key: str) -> Batch:
+    """The batch with `notes` of which of the fields its records have, and of what others they have instead."""
+    notes = Tally()
+    lacking = list(paths)
+    positions = iter(batch.positions())
+
+    def look_at(record: object) -> None:
+        nonlocal lacking
+        if not lacking:
+            return
+        is_listed = next(positions) < _LISTED_RECORDS
+        fields = as_fields(record, text_key)
+        found = [path for path in lacking if _has(fields, path)]
+        lacking = [path for path in lacking if path not in found]
+        others = list(fields_of(fields)) if lacking and is_listed else []
+        if found or others:
+            notes.add(Tally(found_fields=found, other_fields=others))
+
+    batch, _ = batch.apply(look_at)
+    return replace(batch, notes=notes)
+
+
+def _has(record: object, path: str) -> bool:
+    try:
+        field(record, path)
+    except KeyError:
+        return False
+    return True
+
+
+def lacking_fields(paths: Sequence[str], tally: Tally) -> str | None:
+    """Which of the fields none of the records had, in words; or None if each was there."""
+    lacking = [f'"{path}"' for path in paths if path not in tally.found_fields]
+    if not lacking or not tally.read:
+        return None
+    return f"{' or '.join(lacking)}, which --where uses (found: {listing(tally.other_fields, 30) or 'no fields'})"
+
+
+def refuse_lacking_fields(paths: Sequence[str], tally: Tally, inputs: str) -> None:
+    """`tally` is of all the records of `inputs`."""
+    if lacking := lacking_fields(paths, tally):
+        raise InputError(f"No record of {inputs} has the field {lacking}. Mend the name; if it is a text, quote it.")
+
+
+# Turns chunks into batches of documents, with every record accounted for.
+
+
+@dataclass(frozen=True)
+class Parser:
+    """Cuts files into chunks, which is cheap, and parses chunks, which any process can do."""
+
+    mapper: Mapper
+    reading: Reading
+    """It has only the names of a transform and of benchmarks. They themselves are among the steps."""
+    steps: tuple[Step, ...] = ()
+
+    @property
+    def fingerprints(self) -> list[str]:
+        return [step.fingerprint for step in self.steps]
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        """The type of each attribute that the steps add."""
+        return merge_attributes([step.attributes for step in self.steps])
+
+    @cached_property
+    def record_steps(self) -> tuple[Step, ...]:
+        return tuple(step for step in self.steps if step.on_records)
+
+    @cached_property
+    def content_steps(self) -> tuple[Step, ...]:
+        return tuple(step for step in self.steps if not step.on_records)
+
+    @cached_property
+    def needed_fields(self) -> list[str]:
+        """The paths that the steps use."""
+        return [path for step in self.steps for path in step.fields or ()]
+
+    @property
+    def rewrites_records(self) -> bool:
+        return any(step.fields is None for step in self.steps)
+
+    @cached_property
+    def full_mapper(self) -> Mapper:
+        """The mapper, asking also for the fields that the steps use, and for the id."""
+        return self._projection(partitions=())
+
+    def chunks(self, file: InputFile, *, peeking: bool = False) -> Generator[Chunk, None, None]:
+        """With `peeking`, a file that can be read only once is not used up."""
+        return cut_into_chunks(file, self._projection(file.partitions), self.reading, peeking)
+
+    def parse(self, chunks: Iterable[Chunk | Batch]) -> Iterator[Batch]:
+        """A batch for each fragment, after all the steps. A batch that is given passes through.
+
+        A bad record raises InputError once the records before it have been given, unless it is to be skipped.
+        """
+        for chunk in chunks:
+            if isinstance(chunk, Batch):
+                yield chunk
+                continue
+            for index, item in enumerate(chunk.items):
+                stored = 0 if index else chunk.stored
+                if isinstance(item, Problem | PassedOver | Notice):
+                    yield Batch("", item.size, stored, notes=_notes_on(item))
+                    continue
+                batch, error = self._documents(item, stored, chunk.partitions)
+                yield run_steps(self.content_steps, batch)
+                if error:
+                    raise InputError(error)
+
+    def _projection(self, partitions: Collection[str]) -> Mapper:
+        """The records get the fields that `partitions` names from the file's path, so the file need not have them."""
+        mapper = self.mapper
+        if self.rewrites_records:
+            return Projection.of_all_fields(mapper)
+        further = [*self.needed_fields, *filter(None, [self.reading.id_key])]
+        if mapper.columns is None or not further:
+            return mapper
+        needed = tuple(path for path in self.needed_fields if not matching(partitions, [path]))
+        return Projection(mapper, mapper.expected_fields, (*mapper.columns, *further), needed)
+
+    def _documents(self, fragment: Fragment, stored: int, partitions: Partitions) -> tuple[Batch, str | None]:
+        """A fragment's documents, after the steps on records; and the message, if a bad record stops the reading."""
+        batch = Batch(fragment.name, fragment.size, stored)
+        text_key = text_key_of(self.full_mapper)
+        texts = None if text_key is None else all_texts(fragment, text_key)
+        if texts is not None and not self.record_steps and all(texts):  # The fast path: every record is a document.
+            batch.contents = list(filter(None, texts))
+            batch.count = len(texts)
+            return batch, None
+
+        batch.mapper = self.mapper
+        batch.stops_at_fault = self.reading.on_error != "skip"
+        places = []
+        # The name of an archive's member may have partitions of its own.
+        partitions = partitions_of([fragment.name])[0] | partitions if text_key is None else {}
+        for place, record in records(fragment, text_key) if texts is None else enumerate(texts):
+            places.append(place)
+            batch.records.append(self._with_partitions(record, partitions) if partitions else record)
+            if batch.stops_at_fault and isinstance(record, BadData):
+                break
+        batch.count = len(places)
+        batch = self._run_record_steps(batch)
+
+        faults = sorted(batch.faults.items())[:MAX_PROBLEMS]
+        problems = {position: sentence(fragment.place(places[position]), fault) for position, fault in faults}
+        error = None
+        if faults and batch.stops_at_fault:
+            position, fault = faults[0]
+            error = f"{problems[position]} To go on past bad records, pass --on-error skip.{fault.appendix}"
+        elif faults:
+            batch.skipped = [record._replace(problem=problems.get(record.position)) for record in batch.skipped]
+        return replace(batch, records=[], mapper=None, faults={}).flattened(), error
+
+    def _run_record_steps(self, batch: Batch) -> Batch:
+        """From records as they were decoded, to their contents."""
+        id_key = self.reading.id_key
+        if id_key:
+            batch.ids = [_id_of(record, id_key) for record in batch.records]
+        surrogates = {}
+        if any(issubclass(kind, MayHaveSurrogates | BadData) for kind in set(map(type, batch.records))):
+            batch, cleaned = batch.apply(self._clean)
+            batch.records = [record for record, _ in cleaned]
+            surrogates = {position: found for position, (_, found) in zip(batch.positions(), cleaned) if found}
+        if self.needed_fields:
+            batch = note_fields(batch, self.needed_fields, self.reading.text_key)
+
+        batch = run_steps(self.record_steps, batch)
+
+        if id_key and self.rewrites_records:
+            for position, record in zip(batch.positions(), batch.records):
+                batch.ids[position] = _id_of(record, id_key) or batch.ids[position]
+        batch = batch.with_contents()
+        if surrogates:  # Those of dropped records do not count.
+            batch.surrogates = {position: surrogates[position] for position in surrogates.keys() & batch.positions()}
+        return batch
+
+    def _with_partitions(self, record: object, partitions: Partitions) -> object:
+        if isinstance(record, MayHaveSurrogates):
+            return MayHaveSurrogates(with_partitions(record.record, partitions, self.reading.text_key))
+        return with_partitions(record, partitions, self.reading.text_key)
+
+    def _clean(self, record: object) -> tuple[object, int]:
+        """A record without lone surrogates, and how many were replaced."""
+        if isinstance(record, BadData):
+            raise record
+        if not isinstance(record, MayHaveSurrogates):
+            return record, 0
+        # Where only the text is used, surrogates in the other fields do not count.
+        is_text_only = text_key_of(self.full_mapper) is not None
+        return replace_surrogates(self.mapper(record.record) if is_text_only else record.record)
+
+
+def _id_of(record: object, key: str) -> str | None:
+    """The field at `key` as text: a string as it is, and any other value as JSON."""
+    try:
+        value = field(record.record if isinstance(record, MayHaveSurrogates) else record, key)
+        value, _ = replace_surrogates(value)
+    except (KeyError, BadData, RecursionError):
+        return None
+    if is_null(value):
+        return None
+    plain = msgspec.to_builtins(value, enc_hook=str)
+    return plain if isinstance(plain, str) else msgspec.json.encode(plain).decode()
+
+
+def _notes_on(item: Problem | PassedOver | Notice) -> Tally:
+    notes = Tally()
+    if isinstance(item, Problem):
+        notes.bad_file(item.message)
+    elif isinstance(item, PassedOver):
+        notes.pass_over(item.name)
+    else:
+        notes.warn(item.message)
+    return notes
+
+
+# --limit: reading stops at the document that meets the last limit.
+
+
+ALL = ""
+"""The key of the limit on the documents of all splits together."""
+
+
+def _unsplit(contents: Sequence[Content]) -> list[str]:
+    return ["any"] * len(contents)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The most documents to read, in all and for each split."""
+
+    most: Mapping[str, int]
+    """Documents, by split."""
+    splits: tuple[str, ...] = ("any",)
+    splits_of: Callable[[Sequence[Content]], list[str]] = _unsplit
+    """Gives the split of each document."""
+
+    def apply(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """`batches` until every limit is met. Before that, a document of a full split is skipped as `over_limit`."""
+        taken: Counter[str] = Counter()
+
+        def is_full(name: str) -> bool:
+            return name in self.most and taken[name] >= self.most[name]
+
+        for batch in batches:
+            surplus = []
+            for index, split in enumerate(self.splits_of(batch.contents)):
+                if is_full(split):
+                    surplus.append(index)
+                    continue
+                taken.update((ALL, split))
+                if is_full(ALL) or all(map(is_full, self.splits)):
+                    yield batch.head(index + 1).drop(surplus, "over_limit")
+                    return
+            yield batch.drop(surplus, "over_limit")

@@ -1,0 +1,201 @@
+"""Which split each document goes to, by its routing value."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from wdsbuild.errors import InputError
+from wdsbuild.execution.runner import Runner
+from wdsbuild.fingerprints import digest
+from wdsbuild.read.documents import Content
+from wdsbuild.rows import SIDE, Array
+from wdsbuild.select.selection import ASSIGNMENT, DOCUMENT_BYTES, Assignments, Selection, Span, cut_into_spans
+from wdsbuild.store.columns import FIRST_TARGET, LENGTH, LONGER_SIDE, ROUTING, routing_values
+from wdsbuild.store.tokens import TokenStore
+
+# The first assignments: which split each document goes to, and what is too long or has nothing to train on.
+
+
+@dataclass(frozen=True)
+class Route:
+    """Where one source's documents go. Copies have one routing value, and so cannot land on both sides."""
+
+    main: str
+    held_out: str | None = None
+    share: float = 0
+    """The share of the documents that goes to `held_out`. It is 0 where `HoldOut` moves them later."""
+    width: int = 0
+    too_long: str | None = None
+    """What becomes of a document of over `width` tokens: drop, truncate, or with None, nothing."""
+
+    @property
+    def splits(self) -> tuple[str, ...]:
+        return (self.main, self.held_out) if self.held_out else (self.main,)
+
+    def is_held_out(self, routing: Array) -> Array:
+        return routing < np.uint64(math.ceil(self.share * 2**64))
+
+    def splits_of(self, seed: int, contents: Sequence[Content]) -> list[str]:
+        """The splits of documents that are not in a store yet."""
+        if self.held_out is None:
+            return [self.main] * len(contents)
+        routing = routing_values(contents, seed)
+        return [self.held_out if is_held_out else self.main for is_held_out in self.is_held_out(routing)]
+
+
+def route(
+    runner: Runner,
+    stores: Sequence[TokenStore],
+    routes: Sequence[Route],
+    splits: tuple[str, ...],
+    document_bytes: int = DOCUMENT_BYTES,
+) -> Selection:
+    """`stores` and `routes` have an entry for each source. `document_bytes` is what the selectors will need."""
+    spans = cut_into_spans(stores, runner.task_bytes, document_bytes)
+    cutoffs = {route.held_out: route.share for route in routes if route.held_out}
+    unrouted = Selection(digest([span.first_section for span in spans]), splits, stores, spans, cutoffs=cutoffs)
+    return unrouted.reassigned(runner, "route", [partial(_judge, span, routes[span.source], splits) for span in spans])
+
+
+def _judge(span: Span, route: Route, splits: tuple[str, ...]) -> Assignments:
+    lengths, first_targets, routing = span.columns(LENGTH, FIRST_TARGET, ROUTING)
+    table = np.zeros(len(lengths), ASSIGNMENT)
+    table["length"] = lengths
+    table["split"] = splits.index(route.main)
+    if route.held_out:
+        table["split"][route.is_held_out(routing)] = splits.index(route.held_out)
+
+    assignments = Assignments(table)
+    assignments.drop(np.flatnonzero(lengths == 0), "no_tokens")
+    if route.too_long == "drop":
+        (needed,) = span.columns(LONGER_SIDE) if SIDE in span.store.columns else (lengths,)
+        assignments.drop(np.flatnonzero(needed > route.width), "too_long")
+    trimmed = np.minimum(lengths, route.width) if route.too_long == "truncate" else lengths
+    assignments.drop(np.flatnonzero(first_targets >= trimmed), "nothing_to_train")
+
+    kept = assignments.kept()
+    table["trimmed"] = lengths  # A document that is dropped here is lost whole, and not truncated first.
+    table["trimmed"][kept] = trimmed[kept]
+    return assignments
+
+
+# --validation-tokens: holds out the documents with the lowest routing values, until they have enough tokens.
+#
+# All documents start in train. The highest routing value to hold out is found by narrowing a range. Tasks
+# count the kept tokens in each of a fixed number of bins, and the bin in which the sum is reached becomes the next
+# range. Routing values are hashes, so a billion documents need three or four rounds.
+
+
+BINS = 4096
+_HIGHEST = 2**64 - 1
+
+
+@dataclass
+class _Histogram:
+    """For each bin: the tokens of its documents, and their lowest and highest routing value."""
+
+    tokens: Array
+    lowest: Array
+    highest: Array
+    staying: int = 0
+    """The kept documents that are in no bin, since they must stay in train."""
+
+    @classmethod
+    def empty(cls) -> "_Histogram":
+        return cls(np.zeros(BINS, np.int64), np.full(BINS, _HIGHEST, np.uint64), np.zeros(BINS, np.uint64))
+
+    def add(self, bins: Array, tokens: Array, lowest: Array, highest: Array) -> None:
+        np.add.at(self.tokens, bins, tokens)
+        np.minimum.at(self.lowest, bins, lowest)
+        np.maximum.at(self.highest, bins, highest)
+
+
+@dataclass(frozen=True)
+class HoldOut:
+    tokens: int
+    """For each held-out split."""
+    splits: Sequence[str | None]
+    """For each source, the split that takes its held-out documents."""
+
+    def apply(self, runner: Runner, selection: Selection) -> Selection:
+        thresholds = {}
+        with runner.progress.stage("measure", None, "task"):
+            for split in filter(None, dict.fromkeys(self.splits)):
+                spans = [span for span in selection.spans if self.splits[span.source] == split]
+                thresholds[split] = self._threshold(runner, spans, split)
+        assigners = []
+        for span in selection.spans:
+            own = self.splits[span.source]
+            assert own is not None
+            assigners.append(partial(_moved, span, thresholds[own], selection.splits.index(own)))
+        cutoffs = {split: _as_share(threshold) for split, threshold in thresholds.items()}
+        return replace(selection.reassigned(runner, "holdout", assigners), cutoffs=cutoffs)
+
+    def _threshold(self, runner: Runner, spans: Sequence[Span], split: str) -> int:
+        """The lowest routing value that is not held out."""
+        histogram = _measure(runner, spans, 0, _HIGHEST)
+        total = int(histogram.tokens.sum())
+        has_others = histogram.staying > 0
+        if has_others and total < self.tokens:
+            raise InputError(
+                f"--validation-tokens {self.tokens:,} cannot be met: only {total:,} tokens for {split} are in "
+                "documents that no earlier dataset trained on. Ask for fewer, or add input."
+            )
+        if not total:
+            return 0  # The plan says why there are no documents.
+        last_value = int(histogram.highest.max())
+        missing = min(self.tokens, total)
+        while True:
+            reached = int(np.searchsorted(histogram.tokens.cumsum(), missing))
+            missing -= int(histogram.tokens[:reached].sum())
+            low = int(histogram.lowest[reached])
+            high = int(histogram.highest[reached])
+            if low == high:
+                break
+            histogram = _measure(runner, spans, low, high)
+        if high == last_value and not has_others:
+            raise InputError(
+                f"--validation-tokens {self.tokens:,} leaves nothing to train on: {split} would take every document "
+                f"of its input, which has {total:,} tokens. Ask for fewer, or add input."
+            )
+        return high + 1
+
+
+def _as_share(threshold: int) -> float:
+    """The least --validation-frac that holds out all routing values under `threshold`."""
+    share = threshold / 2**64
+    return share if share * 2**64 >= threshold else math.nextafter(share, 1)
+
+
+def _measure(runner: Runner, spans: Sequence[Span], low: int, high: int) -> _Histogram:
+    """The histogram of the kept documents with routing values from `low` to `high`, both included."""
+    total = _Histogram.empty()
+    for _, own in runner.executor.run(partial(_measure_span, span, low, high) for span in spans):
+        total.add(np.arange(BINS), own.tokens, own.lowest, own.highest)
+        total.staying += own.staying
+    return total
+
+
+def _measure_span(span: Span, low: int, high: int) -> Iterator[_Histogram]:
+    assignments = span.assignments()
+    (routing,) = span.columns(ROUTING)
+    kept = assignments.kept()
+    free = kept[~assignments.table["stays"][kept]]
+    inside = free[(routing[free] >= np.uint64(low)) & (routing[free] <= np.uint64(high))]
+    values = routing[inside]
+    bins = (values - np.uint64(low)) // np.uint64((high - low) // BINS + 1)
+    histogram = _Histogram.empty()
+    histogram.add(bins.astype(np.int64), assignments.table["trimmed"][inside].astype(np.int64), values, values)
+    histogram.staying = len(kept) - len(free)
+    yield histogram
+
+
+def _moved(span: Span, threshold: int, split: int) -> Assignments:
+    """Dropped documents move too, so that a copy is counted in the split of its original."""
+    assignments = span.assignments()
+    (routing,) = span.columns(ROUTING)
+    assignments.table["split"][(routing < np.uint64(threshold)) & ~assignments.table["stays"]] = split
+    return assignments
