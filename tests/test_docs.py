@@ -1,5 +1,6 @@
 """Runs the python, sh and toml blocks of each page, in order, follows its links, and checks the generated pages."""
 
+import ast
 import os
 import re
 import runpy
@@ -82,3 +83,9 @@ def test_the_generated_pages_are_up_to_date():
         assert page.read_text("utf-8") == text, f"{page.name} is out of date. Run tools/make_reference.py."
     described = {name for names in tool["API"].values() for name in names}
     assert described == {*wdsbuild.__all__, "torch.loader", "jax.loader"} - {"__version__"}
+
+
+@pytest.mark.parametrize("package", sorted(ROOT.glob("wdsbuild/*/**/__init__.py")), ids=lambda path: path.parent.name)
+def test_a_package_lists_its_files(package):
+    named = set(re.findall(r"(?<![\w/])\w+\.py\b", ast.get_docstring(ast.parse(package.read_text("utf-8")))))
+    assert named == {path.name for path in package.parent.glob("*.py")} - {"__init__.py"}

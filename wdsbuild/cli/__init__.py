@@ -1,7 +1,6 @@
 """The command line.
 
 arguments.py  the commands' flags, and how a call is parsed
-overview.py   the one screen that `build --help` and `tokenize --help` show
 commands.py   what each command does and prints
 """
 

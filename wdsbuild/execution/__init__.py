@@ -7,8 +7,7 @@ runner.py     Runner: what a stage is given to run its tasks with
 work.py       the work directory, and receipts
 exchange.py   regroups more rows than fit in memory by a key
 executor.py   what a task is, and what an executor does with it
-processes.py  worker processes on this machine
-feeds.py      shares out one stream among those workers
+processes.py  worker processes on this machine, and the feeds that share out one stream among them
 cluster.py    Ray
 machine.py    the cores and memory that we may use
 progress.py   what a build says while it runs

@@ -67,7 +67,7 @@ class SharedInputs:
             raise UsageError(_ONLY_ONCE)
         with _as_no_worker():
             all_files = self._files or self._find(self._inputs)
-        # Consumers take whole files where there are enough. Otherwise they take turns at the documents of each file.
+        # Consumers take whole files where there are enough. Otherwise each file's documents are dealt out to them.
         files = list(enumerate(all_files))
         taking_turns = []
         for consumer in (rank, worker or ALONE):

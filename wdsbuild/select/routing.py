@@ -57,10 +57,10 @@ def route(
     spans = cut_into_spans(stores, runner.task_bytes, document_bytes)
     cutoffs = {route.held_out: route.share for route in routes if route.held_out}
     unrouted = Selection(digest([span.first_section for span in spans]), splits, stores, spans, cutoffs=cutoffs)
-    return unrouted.reassigned(runner, "route", [partial(_judge, span, routes[span.source], splits) for span in spans])
+    return unrouted.reassigned(runner, "route", [partial(_assign, span, routes[span.source], splits) for span in spans])
 
 
-def _judge(span: Span, route: Route, splits: tuple[str, ...]) -> Assignments:
+def _assign(span: Span, route: Route, splits: tuple[str, ...]) -> Assignments:
     lengths, first_targets, routing = span.columns(LENGTH, FIRST_TARGET, ROUTING)
     table = np.zeros(len(lengths), ASSIGNMENT)
     table["length"] = lengths

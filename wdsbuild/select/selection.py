@@ -21,8 +21,6 @@ from wdsbuild.rows import Array, Rows, offsets_of
 from wdsbuild.storage.sealed import SealedWriter
 from wdsbuild.store.tokens import TokenStore
 
-# What a selector decides.
-
 
 class Cause(NamedTuple):
     """What made a document go."""
@@ -46,7 +44,7 @@ class Drops:
 
 # Spans: runs of sections whose documents one task can hold. Each has one work file of assignments.
 #
-# That file holds a ASSIGNMENT for each document, and then for each section the causes of its drops, as JSON.
+# That file holds an ASSIGNMENT for each document, and then for each section the causes of its drops, as JSON.
 
 
 ASSIGNMENT = np.dtype(
@@ -73,7 +71,7 @@ class Assignments:
     """The assignments of a span's documents, while a task makes them."""
 
     table: Array
-    """A ASSIGNMENT for each document."""
+    """An ASSIGNMENT for each document."""
     reasons: list[str] = field(default_factory=lambda: ["kept"])
     causes: dict[int, Cause] = field(default_factory=dict)
     """By document, for the drops that have one."""
@@ -269,12 +267,12 @@ class Selector(Protocol):
 
 @dataclass(frozen=True)
 class Selection:
-    """A assignment for each document. The driver holds only their counts."""
+    """An assignment for each document. The driver holds only their counts."""
 
     key: str
     """Differs wherever the spans or the assignments do."""
     splits: tuple[str, ...]
-    """A assignment names its split by its index here."""
+    """An assignment names its split by its index here."""
     stores: Sequence[TokenStore]
     """Of each source."""
     spans: Sequence[Span]
@@ -294,9 +292,9 @@ class Selection:
         return np.array([len(self.splits) if name == TRAIN else index for index, name in enumerate(self.splits)])
 
     def reassigned(self, runner: Runner, stage: str, assigners: Sequence[Callable[[], Assignments]]) -> "Selection":
-        """The selection with new assignments, which a task for each span gets from that span's judge."""
+        """The selection with new assignments, which a task for each span gets from that span's assigner."""
         key = f"{stage}-{digest(self.key)}"
-        tasks = [partial(_write_assignments, span, judge) for span, judge in zip(self.spans, assigners, strict=True)]
+        tasks = [partial(_write_assignments, span, assign) for span, assign in zip(self.spans, assigners, strict=True)]
         written = runner.fill_files(stage, key, Receipt, tasks)
         spans = []
         for span, done in zip(self.spans, written):
@@ -333,8 +331,8 @@ class Selection:
         return [by_split[index] for by_split in self.counts if index in by_split]
 
 
-def _write_assignments(span: Span, judge: Callable[[], Assignments], file: SealedWriter) -> Receipt:
-    return span.write(file, judge())
+def _write_assignments(span: Span, assign: Callable[[], Assignments], file: SealedWriter) -> Receipt:
+    return span.write(file, assign())
 
 
 def _after_drops(span: Span, find: DropFinder) -> Assignments:

@@ -1,8 +1,14 @@
-"""A token store that is kept: the folder that `wdsbuild tokenize` writes, and that builds read.
+"""The token store: encoded documents, whole and in the order in which they were read.
 
-manifest.py  what the folder holds, and the options that it was made with
-opened.py    OpenStore: a finished store, checked and ready to be read
-output.py    the folder while it is written
+    files ─▶ units of work ─▶ tokenize ─▶ sections ─▶ TokenStore
 
-The sections themselves are those of `tokens`.
+work_units.py  cuts the inputs into units of work, and says which process reads each
+tokenize.py    the tasks that turn each unit into a section
+columns.py     what a section holds for each token, each document and each record
+section.py     one section's file, written and read
+tokens.py      TokenStore: the table of the sections
+manifest.py    a store that `wdsbuild tokenize` has kept: its manifest, and OpenStore
+output.py      such a store in its output folder
+
+A build keeps its sections in the work directory. Nothing here depends on how documents are later routed or packed.
 """

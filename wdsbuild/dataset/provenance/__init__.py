@@ -6,4 +6,5 @@ index.py     provenance/index.json: the list of the other files, and the order o
 tables.py    the Parquet tables, written and searched
 contents.py  the hashes and signatures of a split's texts
 lookup.py    Provenance: the questions that `trace` and `inspect` ask
+funnel.py    provenance/funnel.json: each source's records by fate, for the report
 """

@@ -4,15 +4,15 @@
 
 To add a format, write a file with a Format and its Fragment, and list the Format in `filetypes.FILE_TYPES`.
 
-base.py          Format, and the OpenFile that it is given
-records.py       what the formats share in decoding
-expected_fields.py         refuses a file in which no record has the field that is wanted
-jsontext.py      cuts JSON Lines, JSON arrays and indented objects
-json_records.py  decodes them
-delimited.py     CSV and TSV
-plaintext.py     text files, whole or cut at a separator
-separators.py    notices a text file that seems to need a separator
-arrow.py         Parquet and Arrow
-arrow_batches.py reads them with pyarrow, in small record batches
-arrow_values.py  decodes Arrow's JSON and map values
+base.py             Format, and the OpenFile that it is given
+records.py          what the formats share in decoding
+expected_fields.py  refuses a file in which no record has the field that is wanted
+jsontext.py         cuts JSON Lines, JSON arrays and indented objects
+json_records.py     decodes them
+delimited.py        CSV and TSV
+plaintext.py        text files, whole or cut at a separator
+separators.py       notices a text file that seems to need a separator
+arrow.py            Parquet and Arrow
+arrow_batches.py    reads them with pyarrow, in small record batches
+arrow_values.py     decodes Arrow's JSON and map values
 """
