@@ -2,7 +2,7 @@ from typing import Literal, get_args, get_origin, get_type_hints
 
 from wdsbuild.containers.table import CONTAINERS
 from wdsbuild.options.keywords import BuildKeywords, ReaderKeywords
-from wdsbuild.options.table import FORMATS, OPTIONS, PACKS, reader_options
+from wdsbuild.options.table import OPTIONS, OUTPUT_FORMATS, PACKS, reader_options
 from wdsbuild.pack.packers import PACKERS
 
 
@@ -16,5 +16,5 @@ def test_the_typed_keywords_are_the_options():
 
 
 def test_the_choices_are_the_tables():
-    assert list(FORMATS) == list(CONTAINERS)
+    assert list(OUTPUT_FORMATS) == list(CONTAINERS)
     assert set(PACKS) == {"concat", "no-wrap", *PACKERS}

@@ -19,7 +19,7 @@ from wdsbuild.containers.base import Container, Shard
 from wdsbuild.containers.table import CONTAINERS
 from wdsbuild.curate import steps
 from wdsbuild.fingerprints import fingerprint_of
-from wdsbuild.options.table import FORMATS
+from wdsbuild.options.table import OUTPUT_FORMATS
 from wdsbuild.pack.packers import PACKERS
 from wdsbuild.pack.pieces import Pieces
 from wdsbuild.pipeline import selectors
@@ -98,7 +98,7 @@ class Short:
 
 
 def test_a_container(monkeypatch, corpus, tmp_path, out, capsys):
-    monkeypatch.setitem(FORMATS, "flat", "the ids alone")
+    monkeypatch.setitem(OUTPUT_FORMATS, "flat", "the ids alone")
     monkeypatch.setitem(CONTAINERS, "flat", Flat)
     options = {"shuffle": True, "shards": 3, "workers": 2}
     build(corpus, tmp_path / "tar", **options)

@@ -144,7 +144,7 @@ def split_conflicts(recipe: Recipe, splits: Sequence[str], given: Given) -> Iter
     yield from split_name_conflicts(recipe, (*splits, *recipe.subset))
 
 
-# What each value of --format implies, and what it cannot hold. `fields.FORMATS` names them.
+# What each value of --format implies, and what it cannot hold.
 
 
 MEGATRON = "megatron"

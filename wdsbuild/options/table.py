@@ -10,8 +10,8 @@ from wdsbuild.options.option import flag_of as flag_of
 TRAIN = "train"
 VALIDATION = "validation"
 
-# These name the entries of the tables in `containers` and `packing`, which are too slow to import for --help.
-FORMATS = {
+# These name the entries of the tables in `containers` and `pack`, which are too slow to import for --help.
+OUTPUT_FORMATS = {
     "npy": "tar with input_ids.npy",
     "pth": "tar with input_id.pth",
     "open-lm": "tar for open_lm",
@@ -182,8 +182,8 @@ class Recipe(Options):
         scope=Scope.MIX, needs=["--mix"])
 
     format: Option[str] = Option(
-        "npy", Stage.WRITE, SHARDS, "; ".join(f"{name}: {what}" for name, what in FORMATS.items()),
-        metavar="NAME", choices=FORMATS)
+        "npy", Stage.WRITE, SHARDS, "; ".join(f"{name}: {what}" for name, what in OUTPUT_FORMATS.items()),
+        metavar="NAME", choices=OUTPUT_FORMATS)
     compression: Option[str] = Option(
         "gzip", Stage.WRITE, SHARDS, "gzip or none for tar; other formats default to none, and Parquet to zstd",
         choices=("gzip", "zstd", "none"))

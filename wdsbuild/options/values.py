@@ -187,7 +187,7 @@ MixEntry = Weighted | Mapping[str, object]
 
 
 def mix(value: object) -> list[MixEntry]:
-    """`INPUT=WEIGHT`, a table, a list of those, or a mapping of inputs to weights. `source.py` checks the tables."""
+    """`INPUT=WEIGHT`, a table, a list of those, or a mapping of inputs to weights. Tables are checked later."""
     if isinstance(value, Mapping):
         return [Weighted(inputs, weight(share)) for inputs, share in value.items()]
     entries: list[MixEntry] = []

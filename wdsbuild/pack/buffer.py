@@ -74,8 +74,8 @@ class Buffer:
         documents = self._remove(self._tokens - left_over)
         if not masks and documents.tokens % self.max_context == 0:  # Then the contexts are these very arrays.
             return Rows(documents.columns, np.full(documents.tokens // self.max_context, self.max_context))
-        frame = SampleShape(self.max_context, masks, pad_id or 0)
-        return fill(documents, concat(documents.lengths, self.max_context), frame)
+        shape = SampleShape(self.max_context, masks, pad_id or 0)
+        return fill(documents, concat(documents.lengths, self.max_context), shape)
 
     def _remove(self, tokens: int) -> Rows:
         """Remove and return the documents that make the first `tokens` tokens. The last of them may be cut."""

@@ -56,7 +56,7 @@ class SampleShape:
     pad_id: int = 0
 
 
-def fill(documents: Rows, pieces: Pieces, frame: SampleShape) -> Rows:
+def fill(documents: Rows, pieces: Pieces, shape: SampleShape) -> Rows:
     """Copy every column of `documents` into samples. Padding has the pad id, and 0 in every other column.
 
     >>> documents = Rows({IDS: np.array([1, 2, 3, 4, 5])}, lengths=np.array([2, 3]))
@@ -65,17 +65,17 @@ def fill(documents: Rows, pieces: Pieces, frame: SampleShape) -> Rows:
     >>> samples.matrix(IDS).tolist(), samples.matrix(MASK).tolist()
     ([[3, 4, 5, 9], [1, 2, 9, 9]], [[1, 1, 1, 0], [1, 1, 0, 0]])
     """
-    if frame.width is None:
+    if shape.width is None:
         lengths = np.bincount(pieces.sample, pieces.length).astype(np.int64)
     else:
-        lengths = np.full(pieces.samples, frame.width, np.int64)
+        lengths = np.full(pieces.samples, shape.width, np.int64)
     offsets = offsets_of(lengths)
     read_at = documents.offsets[pieces.document] + pieces.offset
     write_at = offsets[pieces.sample] + pieces.start
     size = int(offsets[-1])
-    columns = _copy(documents.columns, read_at, write_at, pieces.length, size, frame.pad_id)
-    if frame.masks:
-        segments = _segments(pieces, write_at, size, segment_dtype(frame.width))
+    columns = _copy(documents.columns, read_at, write_at, pieces.length, size, shape.pad_id)
+    if shape.masks:
+        segments = _segments(pieces, write_at, size, segment_dtype(shape.width))
         columns[SEGMENTS] = segments
         if MASK not in columns:
             columns[MASK] = (segments != 0).view(np.uint8)

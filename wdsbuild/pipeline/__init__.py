@@ -26,6 +26,6 @@ accounts.py    the ledger and the manifest
 advice.py      what a build refuses or warns of
 space.py       the disk space that a build needs
 
-A task commits one work file that ends in its receipt, and does nothing if that file is there. So to resume is to
+A task commits work files that end in their receipts, and skips each one that is there already. So to resume is to
 run the same tasks again.
 """

@@ -234,7 +234,7 @@ def _mixed_sources(forecast: Forecast, sources: Sequence[Source], runner: Runner
                 "name": for_manifest(source.name),
                 "weight": (source.weight or 0) / weights,
                 "tokens_available": packed.tokens,
-                "tokens_used": quota_tokens(None if packed.frame.width else runner, packed, quota),
+                "tokens_used": quota_tokens(None if packed.shape.width else runner, packed, quota),
                 "epochs": epochs,
             }
         )

@@ -23,7 +23,7 @@ from wdsbuild.select.selection import Selection
 class PackConfig:
     """How the documents of one split fill its samples."""
 
-    frame: SampleShape
+    shape: SampleShape
     packer: Packer | None
     """None for concatenation."""
     wraps: bool
@@ -34,7 +34,7 @@ class PackConfig:
     def of(cls, recipe: Recipe, layout: Layout, pad_id: int) -> "PackConfig":
         packer = PACKERS[recipe.pack](recipe) if recipe.pack in PACKERS else None
         return cls(
-            frame=SampleShape(layout.length, layout.masks, pad_id),
+            shape=SampleShape(layout.length, layout.masks, pad_id),
             packer=one_per_sample if layout.length is None else packer,
             wraps=recipe.pack != "no-wrap",
             pads_remainder=recipe.remainder == "pad",
@@ -62,8 +62,8 @@ def pack_all(
 
 def _pack(runner: Runner, documents: KeptDocuments, packing: PackConfig) -> PackedSamples:
     if packing.packer:
-        return _windowed(runner, documents, packing.packer, packing.frame)
-    width = packing.frame.width
+        return _windowed(runner, documents, packing.packer, packing.shape)
+    width = packing.shape.width
     assert width is not None
     losses = Losses()
     if not packing.wraps:
@@ -73,16 +73,16 @@ def _pack(runner: Runner, documents: KeptDocuments, packing: PackConfig) -> Pack
     remainder = 0 if packing.pads_remainder else documents.tokens % width
     losses.count("remainder", tokens=remainder)
     tokens = documents.tokens - remainder
-    return ConcatenatedSamples(documents, packing.frame, -(-tokens // width), tokens, losses, width)
+    return ConcatenatedSamples(documents, packing.shape, -(-tokens // width), tokens, losses, width)
 
 
-def _windowed(runner: Runner, documents: KeptDocuments, packer: Packer, frame: SampleShape) -> WindowedSamples:
-    size = window_tokens(frame.width or TYPICAL_WIDTH)
+def _windowed(runner: Runner, documents: KeptDocuments, packer: Packer, shape: SampleShape) -> WindowedSamples:
+    size = window_tokens(shape.width or TYPICAL_WIDTH)
     starts = range(0, documents.tokens, size)
     tasks = (partial(_count_samples, documents.around(start, start + size), packer, start, size) for start in starts)
     counts = dict(runner.executor.run(tasks))
     firsts = offsets_of([counts[window] for window in range(len(starts))])
-    return WindowedSamples(documents, frame, int(firsts[-1]), documents.tokens, Losses(), packer, size, firsts)
+    return WindowedSamples(documents, shape, int(firsts[-1]), documents.tokens, Losses(), packer, size, firsts)
 
 
 def _count_samples(documents: KeptDocuments, packer: Packer, start: int, size: int) -> Iterator[int]:

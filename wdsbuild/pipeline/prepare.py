@@ -120,7 +120,7 @@ def _read_first_texts(job: Job) -> None:
 
 
 def _first_texts(source: Source, most: int) -> list[str]:
-    """The starts of up to `most` of a source's first documents. None under --transform, which only workers run."""
+    """The starts of up to `most` of a source's first documents. Empty under --transform, which only workers run."""
     if source.parser.rewrites_records:
         return []
     contents: list[Content] = []

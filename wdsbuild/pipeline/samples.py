@@ -57,7 +57,7 @@ READ_TOKENS = 1 << 21
 @dataclass(frozen=True)
 class PackedSamples(ABC):
     documents: KeptDocuments
-    frame: SampleShape
+    shape: SampleShape
     count: int
     tokens: int
     """How many of the documents' tokens are in the samples."""
@@ -96,9 +96,9 @@ class ConcatenatedSamples(PackedSamples):
         for documents in self._documents_between(start * self.width, stop * self.width):
             buffer.add_rows(documents)
             if len(buffer) >= self.width:
-                yield from buffer.take_rows(masks=self.frame.masks).slices(samples_per_batch(self.width))
+                yield from buffer.take_rows(masks=self.shape.masks).slices(samples_per_batch(self.width))
         if len(buffer):
-            yield buffer.take_rows(masks=self.frame.masks, pad_id=self.frame.pad_id)
+            yield buffer.take_rows(masks=self.shape.masks, pad_id=self.shape.pad_id)
 
     def pieces(self, start: int, stop: int) -> Iterator[Pieces]:
         extents = self.documents.starting_between(start, stop)
@@ -136,7 +136,7 @@ class WindowedSamples(PackedSamples):
         return self._only_windows(start // self.window_tokens, -(-stop // self.window_tokens))
 
     def read(self, start: int, stop: int) -> Iterator[Rows]:
-        step = samples_per_batch(self.frame.width)
+        step = samples_per_batch(self.shape.width)
         for position, first, last in self.around(start, stop).windows():
             extents = self.documents.starting_between(position, position + self.window_tokens)
             pieces = self.packer(extents.length).of_samples(max(start - first, 0), min(stop, last) - first)
@@ -144,7 +144,7 @@ class WindowedSamples(PackedSamples):
             documents = self.documents.read(extents[needed])
             pieces = replace(pieces, document=indexes)
             for sample in range(0, pieces.samples, step):
-                yield fill(documents, pieces.of_samples(sample, sample + step), self.frame)
+                yield fill(documents, pieces.of_samples(sample, sample + step), self.shape)
 
     def pieces(self, start: int, stop: int) -> Iterator[Pieces]:
         for position, first, _ in self.around_positions(start, stop).windows():
@@ -197,7 +197,7 @@ class MixedSamples:
             yield from chain.from_iterable(chosen)
             return
         cursors = [RowCursor(samples) for samples in chosen]
-        step = samples_per_batch(self.sources[0].frame.width)
+        step = samples_per_batch(self.sources[0].shape.width)
         for first in range(start, stop, step):
             sources, draws = mixing.interleave(self.quotas, first, min(first + step, stop))
             by_source = Rows.concat([cursor.take(len(own)) for cursor, own in zip(cursors, draws) if own])

@@ -26,7 +26,7 @@ from wdsbuild.store.tokenize import Tokenized
 
 @dataclass(frozen=True)
 class Stages:
-    """Only the functions that call one stage after another see all of these."""
+    """The settings of each stage after the token store."""
 
     selectors: list[Selector]
     packing: Mapping[str, PackConfig]

@@ -28,13 +28,13 @@ class Fragment(ABC):
 
     @abstractmethod
     def records(self, text_key: str | None) -> Iterator[tuple[int, object]]:
-        """Each record, with a position for `place`. It may be wrapped in MayHaveSurrogates. A bad one is a BadData.
+        """Each record, with an offset for `place`. It may be wrapped in MayHaveSurrogates. A bad one is a BadData.
 
         Given `text_key`, a record may be reduced to the string at that path.
         """
 
     @abstractmethod
-    def place(self, position: int, /) -> str:
+    def place(self, offset: int, /) -> str:
         """Where a record is, for messages, such as "a.csv, line 7"."""
 
     def texts(self, text_key: str) -> Sequence[Text | None] | None:

@@ -84,7 +84,7 @@ def _items(
 
 
 @dataclass(frozen=True)
-class _Place:
+class _NamedStream:
     """A file, or a member of an archive."""
 
     name: str
@@ -109,7 +109,7 @@ class _Walk:
 
     def items(self, peeking: bool) -> Iterator[ChunkItem]:
         file = self._input
-        place = _Place(file.name, filetypes.named(storage.basename(file.url or "")))
+        place = _NamedStream(file.name, filetypes.named(storage.basename(file.url or "")))
         return self._guarded(file.name, self._file(place, ByteReader(file.portions(self._counter, peeking))))
 
     def _guarded(self, name: str, items: Iterator[ChunkItem]) -> Iterator[ChunkItem]:
@@ -122,7 +122,7 @@ class _Walk:
                 self._reported = fault
                 yield Problem(sentence(name, fault))
 
-    def _file(self, place: _Place, stream: ByteReader) -> Iterator[ChunkItem]:
+    def _file(self, place: _NamedStream, stream: ByteReader) -> Iterator[ChunkItem]:
         """Undo any compressions, then read what is inside as an archive, or by its format."""
         stream, depth = decompressed(stream, place.depth)
         head = stream.peek(HEAD_BYTES)
@@ -173,7 +173,7 @@ class _Walk:
             if not place.is_member:
                 self._separator_check.check_members()
 
-    def _guess_format(self, place: _Place, text: ByteReader, stored_head: bytes) -> Format | None:
+    def _guess_format(self, place: _NamedStream, text: ByteReader, stored_head: bytes) -> Format | None:
         """The format of a file that neither its name nor its magic bytes tell. None for a member that is no data."""
         head = text.peek(HEAD_BYTES)
         expected = place.expected
@@ -195,7 +195,7 @@ class _Walk:
             "for plain text of many documents, pass --separator"
         )
 
-    def _archive(self, place: _Place, depth: int, file: OpenFile, kind: FileType) -> Iterator[ChunkItem]:
+    def _archive(self, place: _NamedStream, depth: int, file: OpenFile, kind: FileType) -> Iterator[ChunkItem]:
         layout = LayoutCheck(place.name)
         if kind == filetypes.TAR:
             can_read_again = not place.is_member and self._input.stamp is not None
@@ -213,7 +213,7 @@ class _Walk:
                 check.check_all_splits()
             yield from self._members(place, depth, chain(first, members), check)
 
-    def _member_check(self, archive: _Place, all_paths: Callable[[], Iterable[str]] | None) -> MemberCheck | None:
+    def _member_check(self, archive: _NamedStream, all_paths: Callable[[], Iterable[str]] | None) -> MemberCheck | None:
         if not self._input.in_corpus:
             return None
         expected = archive.named.holds or archive.expected
@@ -227,14 +227,14 @@ class _Walk:
             yield from (path for path, content in archives.tar_members(stream, lambda path: None) if content)
 
     def _members(
-        self, archive: _Place, depth: int, members: Iterable[archives.Member], check: MemberCheck | None
+        self, archive: _NamedStream, depth: int, members: Iterable[archives.Member], check: MemberCheck | None
     ) -> Iterator[ChunkItem]:
         expected = archive.named.holds or archive.expected
         wanted = ((path, content if _is_wanted(path, expected) else None) for path, content in members)
         has_ids = False
         has_documents = False
         for path, content in without_side_members(archive.name, wanted, without_fields(self._mapper)):
-            place = _Place(
+            place = _NamedStream(
                 f"{archive.name}/{path}", filetypes.named(path), depth + 1, is_member=True, expected=expected
             )
             has_ids = has_ids or bool(_ARRAY_OF_IDS.search(path))
@@ -250,7 +250,7 @@ class _Walk:
         if check:
             check.finish()
 
-    def _member(self, place: _Place, path: str, content: ByteReader) -> Iterator[ChunkItem]:
+    def _member(self, place: _NamedStream, path: str, content: ByteReader) -> Iterator[ChunkItem]:
         try:
             yield from self._file(place, content)
         except NoText:

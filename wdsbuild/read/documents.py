@@ -26,22 +26,22 @@ class Rendered(Protocol):
 
     @property
     def text(self) -> str:
-        """What --dedup goes by."""
+        """The whole example, as it is rendered. --dedup compares it."""
 
     @property
     def own_text(self) -> Text:
-        """What --near-dedup goes by: what the record itself says, without system prompt, tools and template."""
+        """What the record itself says, without system prompt, tools and template. --near-dedup compares it."""
 
     @property
     def routed_by(self) -> str | None:
-        """What routing goes by, if that is not `text`. Documents that have the same go to one split."""
+        """The text whose hash is the routing value, if not `text`. Documents that have the same go to one split."""
 
     @property
     def remarks(self) -> frozenset[str]:
         """What the user should know of how it was made."""
 
     def __len__(self) -> int:
-        """What --min-chars goes by."""
+        """The characters that --min-chars counts."""
 
 
 @dataclass(frozen=True)

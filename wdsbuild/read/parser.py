@@ -69,16 +69,13 @@ def refuse_lacking_fields(paths: Sequence[str], tally: Tally, inputs: str) -> No
         raise InputError(f"No record of {inputs} has the field {lacking}. Mend the name; if it is a text, quote it.")
 
 
-# Turns chunks into batches of documents, with every record accounted for.
-
-
 @dataclass(frozen=True)
 class Parser:
     """Cuts files into chunks, which is cheap, and parses chunks, which any process can do."""
 
     mapper: Mapper
     reading: Reading
-    """It has only the names of a transform and of benchmarks. They themselves are among the steps."""
+    """Its transforms and benchmarks are only names. `steps` has the loaded ones."""
     steps: tuple[Step, ...] = ()
 
     @property

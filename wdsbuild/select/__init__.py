@@ -10,5 +10,5 @@ leaks.py      the selectors that keep train apart from what is held out, here an
 matching.py   the search for given texts and their near-copies, which those use
 kept.py       KeptDocuments: what is left of one source for one split, ready to be packed
 
-Nothing is changed in place. Each step writes new assignments beside the store, and returns a new Selection.
+Nothing is changed in place. Each selector writes new assignments beside the store, and returns a new Selection.
 """

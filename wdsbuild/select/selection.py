@@ -258,7 +258,7 @@ DropFinder = Callable[[], Iterable[Drops]]
 class Selector(Protocol):
     """Looks at all the documents that are still kept, and moves some to another split, or leaves them out.
 
-    One that needs more memory for a document than `spans.DOCUMENT_BYTES` says so in an attribute `document_bytes`.
+    One that needs more memory for a document than DOCUMENT_BYTES says so in an attribute `document_bytes`.
     """
 
     def apply(self, runner: Runner, selection: "Selection") -> "Selection":

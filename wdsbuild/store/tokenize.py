@@ -24,9 +24,9 @@ from wdsbuild.storage.sealed import SealedWriter
 from wdsbuild.store.columns import document_columns
 from wdsbuild.store.section import Counts, SectionWriter, Summary
 from wdsbuild.store.tokens import SECTION, Folder, TokenStore
-from wdsbuild.store.work_units import FileGroup, WorkUnit, feeder_lanes, known_size, readers_of, units_of
+from wdsbuild.store.work_units import FileGroup, WorkUnit, feeder_lanes, known_size, units_of, who_reads
 
-# Puts sections, which tasks finish in any order, into the order of their documents.
+# Tasks finish sections in any order. `collect` puts them into the order of their documents.
 
 
 _MOST_NOTED_SECTIONS = 1000
@@ -217,7 +217,7 @@ def _tasks(
     work = runner.work
     executor = runner.executor
     feeders = executor if isinstance(executor, Processes) and executor.has_feeds else None
-    readers = readers_of(groups, executor.workers, bool(feeders), lambda group: bool(work.find(group.key, _Listing)))
+    readers = who_reads(groups, executor.workers, bool(feeders), lambda group: bool(work.find(group.key, _Listing)))
     lanes = feeder_lanes(groups, readers, executor.workers)
     makers = [partial(_fed_units, work, sources.get(), [(number, groups[number]) for number in lane]) for lane in lanes]
 

@@ -12,7 +12,7 @@ from wdsbuild.read.parser import Limits
 from wdsbuild.read.parts import PART_BYTES
 from wdsbuild.reader import Reader
 
-# Sources as groups of files, and groups as units. Neither depends on the workers, so any of them can resume.
+# Sources as groups of files, and groups as units. Neither depends on the number of workers, so a resume may change it.
 
 
 UNIT_BYTES = 8 << 20
@@ -20,7 +20,7 @@ UNIT_BYTES = 8 << 20
 
 @dataclass(frozen=True)
 class FileGroup:
-    """What one process reads from end to end: a large file, a part of a huge one, or a run of small ones."""
+    """What one process reads from end to end: a large file, a part of a huge one, or several small ones."""
 
     key: str
     """A hash of these files and of how they are tokenized, so that mending one file spoils no other's work."""
@@ -52,7 +52,7 @@ class FileGroup:
 
 @dataclass(frozen=True)
 class WorkUnit:
-    """About UNIT_BYTES of whole records: the input of one task, which makes one section of the token store."""
+    """About UNIT_BYTES of whole records, which make one section of the token store."""
 
     name: str
     start: int
@@ -119,7 +119,7 @@ LEAST_FED_BYTES = 16 << 20
 """A smaller group is not worth starting a process for."""
 
 
-def readers_of(
+def who_reads(
     groups: Sequence[FileGroup], workers: int, has_feeds: bool, is_done: Callable[[FileGroup], bool]
 ) -> list[Who]:
     readers: list[Who] = []
