@@ -70,6 +70,7 @@ class TokenizeKeywords(TypedDict, total=False):
     near_dedup: bool | None
     text_key: str | None
     id_key: str | None
+    keep: str | Sequence[str] | None
     encoding: str | None
     separator: str | None
     min_chars: int | None
@@ -95,6 +96,7 @@ class BuildKeywords(TokenizeKeywords, total=False):
     seed: int | None
     validation_tokens: int | str | None
     validation_by_source: bool | None
+    group_by: str | None
     after: Location | Sequence[Location] | None
     exclude: Location | Sequence[Location] | None
     subset: str | Sequence[str] | Mapping[str, str] | None
@@ -108,6 +110,7 @@ class BuildKeywords(TokenizeKeywords, total=False):
     shuffle: bool | None
     dedup: bool | None
     similarity: float | None
+    repeat: str | float | None
     max_tokens: int | str | None
     max_epochs: float | None
     format: Literal["npy", "pth", "open-lm", "megatron", "mds", "mds-bytes", "arrow", "parquet"] | None

@@ -64,7 +64,7 @@ class Recipe(Options):
         0.1, Stage.SELECT, SPLITS, "share of documents routed to validation; 0 for no such split",
         values.fraction, "SHARE")
     seed: Option[int] = Option(
-        0, Stage.WRITE, BASIC, "seeds the shuffle; it never changes what is held out", values.whole, "N")
+        0, Stage.WRITE, BASIC, "seeds sampling and the shuffle; it never changes what is held out", values.whole, "N")
     debug: Option[bool] = Option(
         False, Stage.READ, READING, "use only the first 1,000 documents")
 
@@ -80,6 +80,9 @@ class Recipe(Options):
     validation_by_source: Option[bool] = Option(
         False, Stage.SELECT, SPLITS, "a split validation_NAME for each source of a mix",
         needs=["--mix"])
+    group_by: Option[str | None] = Option(
+        None, Stage.SELECT, SPLITS, "hold out and sample together the documents with one value of this attribute",
+        metavar="FIELD", scope=Scope.SOURCE)
     after: Option[tuple[str, ...]] = Option(
         (), Stage.SELECT, SPLITS,
         "go on from this dataset: never train on what it held out, nor hold out what it trained on",
@@ -175,6 +178,10 @@ class Recipe(Options):
         0.8, Stage.SELECT, CURATION, "the Jaccard similarity of word 5-grams that makes a near-copy",
         values.similarity, "SHARE",
         scope=Scope.SOURCE, tunes="near_dedup")
+    repeat: Option[str | None] = Option(
+        None, Stage.SELECT, CORPUS, "how many times each train document is used: '3 if score > 0.9 else 0.5'",
+        values.expression, "EXPR",
+        scope=Scope.SOURCE)
     max_tokens: Option[int | None] = Option(
         None, Stage.PACK, CORPUS, "cap the train split, such as 10B", values.count, "N")
     max_epochs: Option[float] = Option(
@@ -226,6 +233,10 @@ class Reading(Options):
     id_key: Option[str | None] = Option(
         None, Stage.READ, READING, "the field that names a record, for `trace`",
         metavar="KEY", scope=Scope.SOURCE)
+    keep: Option[tuple[str, ...]] = Option(
+        (), Stage.READ, READING, "keep this field as an attribute, for --where, --repeat, --group-by and `stats`",
+        values.fields, "FIELD",
+        repeats=True, adds_up=True, scope=Scope.SOURCE)
     encoding: Option[str | None] = Option(
         None, Stage.READ, READING, "the files' encoding (default: UTF-8, UTF-16 or UTF-32, as found)",
         values.encoding, "NAME",
@@ -321,5 +332,5 @@ def rendering_options() -> list[str]:
 
 
 def reader_options() -> list[str]:
-    """Those of `Reader` and `stream`, which keep no ids."""
-    return [*(name for name in Reading().values() if name != "id_key"), "limit"]
+    """Those of `Reader` and `stream`, which keep no ids or attributes."""
+    return [*(name for name in Reading().values() if name not in ("id_key", "keep")), "limit"]

@@ -121,6 +121,19 @@ def texts(value: object) -> tuple[str, ...]:
     return tuple(map(text, _items(value)))
 
 
+def expression(value: object) -> str:
+    """Its text. A bare number is one too."""
+    return repr(value) if isinstance(value, int | float) else text(value)
+
+
+def fields(value: object) -> tuple[str, ...]:
+    """Paths of fields: a list, or one text with commas."""
+    paths = [path.strip() for item in texts(value) for path in item.split(",")]
+    if not all(paths):
+        raise ValueError("the names of fields, such as score or meta.url,lang")
+    return tuple(dict.fromkeys(paths))
+
+
 def path(value: object) -> str:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
         raise ValueError("a path or URL")

@@ -64,6 +64,8 @@ def _assign(span: Span, route: Route, splits: tuple[str, ...]) -> Assignments:
     lengths, first_targets, routing = span.columns(LENGTH, FIRST_TARGET, ROUTING)
     table = np.zeros(len(lengths), ASSIGNMENT)
     table["length"] = lengths
+    table["routing"] = routing
+    table["uses"] = 1
     table["split"] = splits.index(route.main)
     if route.held_out:
         table["split"][route.is_held_out(routing)] = splits.index(route.held_out)

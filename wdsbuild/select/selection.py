@@ -52,6 +52,10 @@ ASSIGNMENT = np.dtype(
         ("length", "<u4"),
         # What trimming leaves of it.
         ("trimmed", "<u4"),
+        # The store's routing value, or under --group-by that of its group.
+        ("routing", "<u8"),
+        # How many times it is used, if it is kept.
+        ("uses", "<u4"),
         ("split", "<u2"),
         # Whether it must stay in train, since an earlier dataset trained on it.
         ("stays", "?"),
