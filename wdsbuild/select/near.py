@@ -52,7 +52,7 @@ class Slice:
         return self.span.first_document + self.start
 
     def assignments(self) -> Array:
-        return self.span.verdict_table(self.start, self.stop)
+        return self.span.assignment_table(self.start, self.stop)
 
     def signatures(self) -> Array:
         edges = offsets_of(self.span.store.sections["documents"])

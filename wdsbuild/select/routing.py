@@ -12,7 +12,8 @@ from wdsbuild.execution.runner import Runner
 from wdsbuild.fingerprints import digest
 from wdsbuild.read.documents import Content
 from wdsbuild.rows import SIDE, Array
-from wdsbuild.select.selection import ASSIGNMENT, DOCUMENT_BYTES, Assignments, Selection, Span, cut_into_spans
+from wdsbuild.select.selection import ASSIGNMENT, DOCUMENT_BYTES, KEPT, Assignments, Selection, Span, cut_into_spans
+from wdsbuild.select.threshold import ThresholdSearch
 from wdsbuild.store.columns import FIRST_TARGET, LENGTH, LONGER_SIDE, ROUTING, routing_values
 from wdsbuild.store.tokens import TokenStore
 
@@ -84,39 +85,10 @@ def _assign(span: Span, route: Route, splits: tuple[str, ...]) -> Assignments:
     return assignments
 
 
-# --validation-tokens: holds out the documents with the lowest routing values, until they have enough tokens.
-#
-# All documents start in train. The highest routing value to hold out is found by narrowing a range. Tasks
-# count the kept tokens in each of a fixed number of bins, and the bin in which the sum is reached becomes the next
-# range. Routing values are hashes, so a billion documents need three or four rounds.
-
-
-BINS = 4096
-_HIGHEST = 2**64 - 1
-
-
-@dataclass
-class _Histogram:
-    """For each bin: the tokens of its documents, and their lowest and highest routing value."""
-
-    tokens: Array
-    lowest: Array
-    highest: Array
-    staying: int = 0
-    """The kept documents that are in no bin, since they must stay in train."""
-
-    @classmethod
-    def empty(cls) -> "_Histogram":
-        return cls(np.zeros(BINS, np.int64), np.full(BINS, _HIGHEST, np.uint64), np.zeros(BINS, np.uint64))
-
-    def add(self, bins: Array, tokens: Array, lowest: Array, highest: Array) -> None:
-        np.add.at(self.tokens, bins, tokens)
-        np.minimum.at(self.lowest, bins, lowest)
-        np.maximum.at(self.highest, bins, highest)
-
-
 @dataclass(frozen=True)
 class HoldOut:
+    """--validation-tokens. All documents start in train, and those with the lowest routing values are moved."""
+
     tokens: int
     """For each held-out split."""
     splits: Sequence[str | None]
@@ -126,8 +98,10 @@ class HoldOut:
         thresholds = {}
         with runner.progress.stage("measure", None, "task"):
             for split in filter(None, dict.fromkeys(self.splits)):
-                spans = [span for span in selection.spans if self.splits[span.source] == split]
-                thresholds[split] = self._threshold(runner, spans, split)
+                numbers = [number for number, span in enumerate(selection.spans) if self.splits[span.source] == split]
+                parts = [partial(_free_documents, selection.spans[number]) for number in numbers]
+                has_others = any(counts.staying for number in numbers for counts in selection.counts[number].values())
+                thresholds[split] = self._threshold(ThresholdSearch(runner.executor, parts), split, has_others)
         assigners = []
         for span in selection.spans:
             own = self.splits[span.source]
@@ -136,34 +110,22 @@ class HoldOut:
         cutoffs = {split: _as_share(threshold) for split, threshold in thresholds.items()}
         return replace(selection.reassigned(runner, "holdout", assigners), cutoffs=cutoffs)
 
-    def _threshold(self, runner: Runner, spans: Sequence[Span], split: str) -> int:
-        """The lowest routing value that is not held out."""
-        histogram = _measure(runner, spans, 0, _HIGHEST)
-        total = int(histogram.tokens.sum())
-        has_others = histogram.staying > 0
-        if has_others and total < self.tokens:
+    def _threshold(self, search: ThresholdSearch, split: str, has_others: bool) -> int:
+        """The lowest routing value that is not held out. `has_others` says that some documents must stay in train."""
+        if has_others and search.total < self.tokens:
             raise InputError(
-                f"--validation-tokens {self.tokens:,} cannot be met: only {total:,} tokens for {split} are in "
+                f"--validation-tokens {self.tokens:,} cannot be met: only {search.total:,} tokens for {split} are in "
                 "documents that no earlier dataset trained on. Ask for fewer, or add input."
             )
-        if not total:
+        if not search.total:
             return 0  # The plan says why there are no documents.
-        last_value = int(histogram.highest.max())
-        missing = min(self.tokens, total)
-        while True:
-            reached = int(np.searchsorted(histogram.tokens.cumsum(), missing))
-            missing -= int(histogram.tokens[:reached].sum())
-            low = int(histogram.lowest[reached])
-            high = int(histogram.highest[reached])
-            if low == high:
-                break
-            histogram = _measure(runner, spans, low, high)
-        if high == last_value and not has_others:
+        last = search.key_reaching(min(self.tokens, search.total))
+        if last == search.highest_key and not has_others:
             raise InputError(
                 f"--validation-tokens {self.tokens:,} leaves nothing to train on: {split} would take every document "
-                f"of its input, which has {total:,} tokens. Ask for fewer, or add input."
+                f"of its input, which has {search.total:,} tokens. Ask for fewer, or add input."
             )
-        return high + 1
+        return last + 1
 
 
 def _as_share(threshold: int) -> float:
@@ -172,32 +134,16 @@ def _as_share(threshold: int) -> float:
     return share if share * 2**64 >= threshold else math.nextafter(share, 1)
 
 
-def _measure(runner: Runner, spans: Sequence[Span], low: int, high: int) -> _Histogram:
-    """The histogram of the kept documents with routing values from `low` to `high`, both included."""
-    total = _Histogram.empty()
-    for _, own in runner.executor.run(partial(_measure_span, span, low, high) for span in spans):
-        total.add(np.arange(BINS), own.tokens, own.lowest, own.highest)
-        total.staying += own.staying
-    return total
-
-
-def _measure_span(span: Span, low: int, high: int) -> Iterator[_Histogram]:
-    assignments = span.assignments()
-    (routing,) = span.columns(ROUTING)
-    kept = assignments.kept()
-    free = kept[~assignments.table["stays"][kept]]
-    inside = free[(routing[free] >= np.uint64(low)) & (routing[free] <= np.uint64(high))]
-    values = routing[inside]
-    bins = (values - np.uint64(low)) // np.uint64((high - low) // BINS + 1)
-    histogram = _Histogram.empty()
-    histogram.add(bins.astype(np.int64), assignments.table["trimmed"][inside].astype(np.int64), values, values)
-    histogram.staying = len(kept) - len(free)
-    yield histogram
+def _free_documents(span: Span) -> Iterator[tuple[Array, Array]]:
+    """The routing values and the tokens of the kept documents that may be held out."""
+    table = span.assignment_table(0, span.documents)
+    free = table[(table["reason"] == KEPT) & ~table["stays"]]
+    yield free["routing"], free["trimmed"]
 
 
 def _moved(span: Span, threshold: int, split: int) -> Assignments:
     """Dropped documents move too, so that a copy is counted in the split of its original."""
     assignments = span.assignments()
-    (routing,) = span.columns(ROUTING)
-    assignments.table["split"][(routing < np.uint64(threshold)) & ~assignments.table["stays"]] = split
+    table = assignments.table
+    table["split"][(table["routing"] < np.uint64(threshold)) & ~table["stays"]] = split
     return assignments

@@ -56,6 +56,8 @@ ASSIGNMENT = np.dtype(
         ("routing", "<u8"),
         # How many times it is used, if it is kept.
         ("uses", "<u4"),
+        # Whether its last use is in the tail of a sampled source.
+        ("in_tail", "?"),
         ("split", "<u2"),
         # Whether it must stay in train, since an earlier dataset trained on it.
         ("stays", "?"),
@@ -66,7 +68,7 @@ ASSIGNMENT = np.dtype(
 KEPT = 0
 NOTES = {"note": "u1"}
 
-DOCUMENT_BYTES = 128
+DOCUMENT_BYTES = 192
 """The memory that a document takes in a task, sorting included, unless a selector needs more."""
 
 
@@ -115,7 +117,12 @@ class SplitCounts(msgspec.Struct):
     """The tokens of all the documents that were routed there."""
     losses: Losses
     kept: bytes
-    """For each section, as int64: the documents and the tokens that are kept."""
+    """For each section, as int64: the documents and the tokens that are kept, each counted once."""
+    most_uses: int = 1
+    """Of any kept document, the tail aside."""
+    has_tail: bool = False
+    staying: int = 0
+    """How many kept documents must stay in train."""
 
 
 class Receipt(msgspec.Struct):
@@ -163,7 +170,7 @@ class Span:
         by_section = self.store.map_sections(lambda section: section.documents(*names))
         return [np.concatenate(column) for column in zip(*by_section)]
 
-    def verdict_table(self, start: int, stop: int) -> Array:
+    def assignment_table(self, start: int, stop: int) -> Array:
         """The ASSIGNMENT of each of its documents from `start` up to `stop`."""
         file = self.file
         assert file is not None
@@ -172,7 +179,7 @@ class Span:
     def assignments(self) -> Assignments:
         file = self.file
         assert file is not None
-        table = self.verdict_table(0, self.documents).copy()
+        table = self.assignment_table(0, self.documents).copy()
         first, *_, last = file.cause_offsets.tolist()
         lines = msgspec.json.Decoder(dict[int, Cause]).decode_lines(file.work.read(file.name, first, last - first))
         causes = {number - file.first_document: cause for line in lines for number, cause in line.items()}
@@ -249,7 +256,14 @@ def _count(table: Array, reasons: Sequence[str], sections: Array, section_count:
     is_kept = table["reason"] == KEPT
     documents = np.bincount(sections[is_kept], minlength=section_count)
     tokens = np.bincount(sections[is_kept], trimmed[is_kept], minlength=section_count)
-    return SplitCounts(int(lengths.sum()), losses, np.column_stack([documents, tokens]).astype(np.int64).tobytes())
+    return SplitCounts(
+        made=int(lengths.sum()),
+        losses=losses,
+        kept=np.column_stack([documents, tokens]).astype(np.int64).tobytes(),
+        most_uses=int((table["uses"] - table["in_tail"])[is_kept].max(initial=1)),
+        has_tail=bool(table["in_tail"][is_kept].any()),
+        staying=int(np.count_nonzero(table["stays"][is_kept])),
+    )
 
 
 # The assignments of all documents, and how a selector leads to new ones.
