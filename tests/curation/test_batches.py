@@ -11,7 +11,8 @@ import pytest
 import wdsbuild
 from tests.corpora import save
 from wdsbuild.curate import steps
-from wdsbuild.read.batch import MAX_ATTRIBUTE_CHARACTERS, Batch, Step
+from wdsbuild.read.attributes import MAX_ATTRIBUTE_CHARACTERS
+from wdsbuild.read.batch import Batch, Step
 from wdsbuild.read.documents import Several, Skipped
 
 BYTES = {"tokenizer": "bytes", "workers": 1, "quiet": True}
@@ -81,7 +82,6 @@ def test_the_documents_of_one_record_each_get_its_id_and_attributes():
         (Constant("score", "integer", [2**63]), "score that is no integer"),
         (Constant("url", "text", ["x" * (MAX_ATTRIBUTE_CHARACTERS + 1)]), "url that is no text"),
         (Constant("score", "number", [1, 2]), "4 values of score for 2 documents"),
-        (Constant("length", "integer", [1]), "length has the name of"),
     ],
 )
 def test_a_faulty_attribute_is_refused(monkeypatch, tmp_path, step, message):

@@ -147,7 +147,8 @@ def test_a_step_with_attributes(small_units, monkeypatch, corpus, documents, tmp
         assert fates.count("kept") >= 50 and ("over_limit" in fates) == isinstance(limit, dict)
         for text, fate, row in zip(documents, fates, shown.to_pylist()):
             assert (fate == "filtered") == (len(text.split()) % 5 == 0)
-            assert row == (Words.measure(text) if fate == "kept" else dict.fromkeys(row))
+            measures = Words.measure(text)
+            assert row == {"kept": measures, "filtered": measures | {"first_word": None}}.get(fate, dict.fromkeys(row))
         assert wdsbuild.verify(tmp_path / folder)["ok"]
 
 

@@ -5,7 +5,9 @@ from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import zip_longest
 from typing import Annotated, TypeVar, cast
 
@@ -13,15 +15,16 @@ import msgspec
 import numpy as np
 
 from wdsbuild.errors import BadData, UsageError
+from wdsbuild.read.attributes import MAX_ATTRIBUTE_CHARACTERS, are_plain, plain
 from wdsbuild.read.documents import BAD_RECORD, MAX_PROBLEMS, Content, Rendered, Several, Skip, Skipped, Tally
 from wdsbuild.read.formats.records import too_deep
-from wdsbuild.read.mappers import Mapper
+from wdsbuild.read.mappers import Mapper, is_null, value_at
 from wdsbuild.read.remarks import bounded
 from wdsbuild.rows import Array, offsets_of
 
 Item = TypeVar("Item")
 
-MAX_ATTRIBUTE_CHARACTERS = 2048
+OVER_LIMIT = "over_limit"
 
 SCALARS: dict[str, object] = {
     "integer": Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)],
@@ -30,12 +33,6 @@ SCALARS: dict[str, object] = {
     "text": Annotated[str, msgspec.Meta(max_length=MAX_ATTRIBUTE_CHARACTERS)],
 }
 """The types of the attributes that have one value, or None, for each document. documents/ shows these."""
-
-_RESERVED_NAMES = {
-    *("input_ids", "loss_mask", "side", "length", "first_target", "longer_side", "routing", "hash", "records"),
-    *("source", "file", "record", "id", "split", "tokens", "used", "fate", "detail", "pieces"),
-}
-"""The columns that sections and documents/ have of their own."""
 
 
 class Step(ABC):
@@ -85,6 +82,8 @@ class Batch:
     """What will be encoded. Empty before `with_contents`."""
     attributes: dict[str, Array] = field(default_factory=dict)
     """By name, a row for each document."""
+    has_cells: bool = False
+    """Whether the texts in its records' fields are cells, which may spell numbers."""
 
     # By position.
     skipped: list[Skipped] = field(default_factory=list)
@@ -95,12 +94,16 @@ class Batch:
     """How many lone surrogates became U+FFFD."""
     repeats: list[int] = field(default_factory=list)
     """The positions that stand for a further document of the record before them."""
+    dropped_attributes: dict[str, dict[int, object]] = field(default_factory=dict)
+    """By name, the values that records had when they were dropped."""
 
     notes: Tally | None = None
     """What was met besides records: a bad file, a file that is no data, a reason to warn, or a field."""
 
     # Only while the steps on records run.
     mapper: Mapper | None = None
+    kept_fields: tuple[str, ...] = ()
+    """The paths that --keep names."""
     stops_at_fault: bool = False
     """Whether a bad record ends the batch. Otherwise it is dropped."""
     faults: dict[int, BadData] = field(default_factory=dict)
@@ -158,6 +161,19 @@ class Batch:
         batch, contents = self.apply(self.mapper)
         return replace(batch, contents=contents)
 
+    def with_kept_fields(self) -> "Batch":
+        """The batch with an attribute for each of `kept_fields`. A record whose value cannot be one is bad."""
+        batch = self
+        for path in self.kept_fields:
+            try:
+                values = [value_at(record, path) for record in batch.records]
+            except BadData:
+                values = None
+            if values is None or not are_plain(values):
+                batch, values = batch.apply(partial(_kept_value, path))
+            batch = batch.with_attribute(path, values)
+        return replace(batch, kept_fields=())
+
     def flattened(self) -> "Batch":
         """The batch with a position for each document of a record that gave several. It must have no `records`."""
         if Several not in set(map(type, self.contents)):
@@ -176,6 +192,10 @@ class Batch:
             ids=[id for id, times in zip(self.ids, copies.tolist()) for _ in range(times)],
             surrogates={moved[position]: found for position, found in self.surrogates.items()},
             repeats=np.delete(np.arange(count), moved).tolist(),
+            dropped_attributes={
+                name: {moved[position]: value for position, value in values.items()}
+                for name, values in self.dropped_attributes.items()
+            },
         )
 
     def head(self, documents: int) -> "Batch":
@@ -207,6 +227,10 @@ class Batch:
             ids=self.ids[:stop],
             surrogates={position: found for position, found in self.surrogates.items() if position < stop},
             repeats=[position for position in self.repeats if position < stop],
+            dropped_attributes={
+                name: {position: value for position, value in values.items() if position < stop}
+                for name, values in self.dropped_attributes.items()
+            },
         )
 
     def _without(self, dropped: Mapping[int, tuple[str, str | None]]) -> "Batch":
@@ -221,7 +245,29 @@ class Batch:
             contents=_omitting(self.contents, dropped),
             attributes={name: np.delete(values, list(dropped), axis=0) for name, values in self.attributes.items()},
             skipped=sorted([*self.skipped, *skipped]),
+            dropped_attributes=self._dropped_attributes(
+                {index: positions[index] for index, (reason, _) in dropped.items() if reason != OVER_LIMIT}
+            ),
         )
+
+    def _dropped_attributes(self, positions: Mapping[int, int]) -> dict[str, dict[int, object]]:
+        """With the values of these documents too, whose positions are given by index."""
+        found = {name: dict(values) for name, values in self.dropped_attributes.items()}
+        for name in {*self.kept_fields, *(name for name, values in self.attributes.items() if values.ndim == 1)}:
+            column = self.attributes.get(name)
+            own = found.setdefault(name, {})
+            for index, position in positions.items():
+                with suppress(BadData):
+                    own[position] = plain(value_at(self.records[index], name) if column is None else column[index])
+        return found
+
+
+def _kept_value(path: str, record: object) -> object:
+    value = value_at(record, path)
+    try:
+        return plain(value)
+    except BadData as fault:
+        raise BadData(f"--keep {path} cannot keep {fault}") from None
 
 
 def _omitting(items: list[Item], indexes: Collection[int]) -> list[Item]:
@@ -246,18 +292,17 @@ def _checked_attribute(batch: Batch, name: str, kind: str) -> Sequence[object] |
         return values
     try:
         scalars = [value.item() if isinstance(value, np.generic) else value for value in values.tolist()]
+        scalars = [None if is_null(value) else value for value in scalars]
         return cast(list[object], msgspec.convert(scalars, list[SCALARS[kind] | None]))  # type: ignore
     except msgspec.ValidationError as error:
         raise UsageError(f"A step gave a value of {name} that is no {kind}: {error}. Mend the step.") from None
 
 
 def merge_attributes(several: Sequence[Mapping[str, str]]) -> dict[str, str]:
-    """The type of each attribute that any of several steps, stores or sources has. A name may have only one."""
+    """The type of each attribute that any of several steps adds. A name may have only one."""
     merged: dict[str, str] = {}
     for attributes in several:
         for name, kind in attributes.items():
-            if name in _RESERVED_NAMES:
-                raise UsageError(f"The attribute {name} has the name of one of wdsbuild's columns. Rename it.")
             if merged.setdefault(name, kind) != kind:
                 raise UsageError(f"The attribute {name} has two types: {merged[name]} and {kind}. Rename one of them.")
     return merged

@@ -25,6 +25,8 @@ class Fragment(ABC):
 
     has_fields: ClassVar[bool] = True
     """False if each record is a bare text."""
+    has_cells: ClassVar[bool] = False
+    """True if each value is a text, which may spell a number."""
 
     @abstractmethod
     def records(self, text_key: str | None) -> Iterator[tuple[int, object]]:

@@ -187,6 +187,14 @@ def field(record: object, path: str) -> object:
     return value
 
 
+def value_at(record: object, path: str) -> object:
+    """As `field`, but None if there is none."""
+    try:
+        return field(record, path)
+    except KeyError:
+        return None
+
+
 def fields_of(record: object) -> Iterator[str]:
     """The top-level fields, and those one level down."""
     if isinstance(record, Mapping):

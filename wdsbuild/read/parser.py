@@ -9,7 +9,7 @@ import msgspec
 
 from wdsbuild.errors import BadData, InputError, listing
 from wdsbuild.options.table import Reading
-from wdsbuild.read.batch import Batch, Step, merge_attributes, run_steps
+from wdsbuild.read.batch import OVER_LIMIT, Batch, Step, merge_attributes, run_steps
 from wdsbuild.read.chunks import Chunk, Fragment, Notice, PassedOver, Problem, sentence
 from wdsbuild.read.cut import cut_into_chunks
 from wdsbuild.read.documents import MAX_PROBLEMS, Content, Tally
@@ -28,6 +28,7 @@ _LISTED_RECORDS = 100
 def note_fields(batch: Batch, paths: Sequence[str], text_key: str) -> Batch:
     """The batch with `notes` of which of the fields its records have, and of what others they have instead."""
     notes = Tally()
+    notes.add(batch.notes or Tally())
     lacking = list(paths)
     positions = iter(batch.positions())
 
@@ -60,7 +61,8 @@ def lacking_fields(paths: Sequence[str], tally: Tally) -> str | None:
     lacking = [f'"{path}"' for path in paths if path not in tally.found_fields]
     if not lacking or not tally.read:
         return None
-    return f"{' or '.join(lacking)}, which --where uses (found: {listing(tally.other_fields, 30) or 'no fields'})"
+    found = listing(tally.other_fields, 30) or "no fields"
+    return f"{' or '.join(lacking)}, which --where or --keep names (found: {found})"
 
 
 def refuse_lacking_fields(paths: Sequence[str], tally: Tally, inputs: str) -> None:
@@ -88,6 +90,11 @@ class Parser:
         return merge_attributes([step.attributes for step in self.steps])
 
     @cached_property
+    def kept_fields(self) -> tuple[str, ...]:
+        """The paths that --keep names, but for those that are a step's attributes anyway."""
+        return tuple(path for path in dict.fromkeys(self.reading.keep) if path not in self.attributes)
+
+    @cached_property
     def record_steps(self) -> tuple[Step, ...]:
         return tuple(step for step in self.steps if step.on_records)
 
@@ -97,7 +104,11 @@ class Parser:
 
     @cached_property
     def needed_fields(self) -> list[str]:
-        """The paths that the steps use."""
+        """The paths that the steps use, and those that are kept."""
+        return list(dict.fromkeys([*self._step_fields, *self.kept_fields]))
+
+    @cached_property
+    def _step_fields(self) -> list[str]:
         return [path for step in self.steps for path in step.fields or ()]
 
     @property
@@ -145,7 +156,7 @@ class Parser:
 
     def _documents(self, fragment: Fragment, stored: int, partitions: Partitions) -> tuple[Batch, str | None]:
         """A fragment's documents, after the steps on records; and the message, if a bad record stops the reading."""
-        batch = Batch(fragment.name, fragment.size, stored)
+        batch = Batch(fragment.name, fragment.size, stored, has_cells=fragment.has_cells)
         text_key = text_key_of(self.full_mapper)
         texts = None if text_key is None else all_texts(fragment, text_key)
         if texts is not None and not self.record_steps and all(texts):  # The fast path: every record is a document.
@@ -154,6 +165,7 @@ class Parser:
             return batch, None
 
         batch.mapper = self.mapper
+        batch.kept_fields = self.kept_fields
         batch.stops_at_fault = self.reading.on_error != "skip"
         places = []
         # The name of an archive's member may have partitions of its own.
@@ -194,7 +206,11 @@ class Parser:
         if id_key and self.rewrites_records:
             for position, record in zip(batch.positions(), batch.records):
                 batch.ids[position] = _id_of(record, id_key) or batch.ids[position]
-        batch = batch.with_contents()
+        if self.kept_fields:
+            batch.records = [as_fields(record, self.reading.text_key) for record in batch.records]
+            if self.rewrites_records:
+                batch = note_fields(batch, self.kept_fields, self.reading.text_key)
+        batch = batch.with_contents().with_kept_fields()
         if surrogates:  # Those of dropped records do not count.
             batch.surrogates = {position: surrogates[position] for position in surrogates.keys() & batch.positions()}
         return batch
@@ -275,6 +291,6 @@ class Limits:
                     continue
                 taken.update((ALL, split))
                 if is_full(ALL) or all(map(is_full, self.splits)):
-                    yield batch.head(index + 1).drop(surplus, "over_limit")
+                    yield batch.head(index + 1).drop(surplus, OVER_LIMIT)
                     return
-            yield batch.drop(surplus, "over_limit")
+            yield batch.drop(surplus, OVER_LIMIT)

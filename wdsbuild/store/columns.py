@@ -1,6 +1,6 @@
 """What a section holds for each document and each record. The encoder declares what it holds for each token."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import repeat
 
 import msgspec
@@ -9,6 +9,7 @@ import xxhash
 
 from wdsbuild.errors import without_data
 from wdsbuild.long_text import Text
+from wdsbuild.read.attributes import BYTES
 from wdsbuild.read.batch import Batch
 from wdsbuild.read.documents import BAD_RECORD, Content, Strings, routing_text_of, text_of
 from wdsbuild.rows import MASK, SIDE, Array, Rows, offsets_of, pair_lengths
@@ -22,7 +23,7 @@ ROUTING = "routing"
 HASH = "hash"
 """The hash of its text, not seeded, as two numbers. Copies of a document have the same."""
 
-DOCUMENT_COLUMNS = {LENGTH: "<u4", FIRST_TARGET: "<u4", ROUTING: "<u8", HASH: "<u8"}
+DOCUMENT_COLUMNS = {LENGTH: "<u4", BYTES: "<u4", FIRST_TARGET: "<u4", ROUTING: "<u8", HASH: "<u8"}
 
 LONGER_SIDE = "longer_side"
 """Only for pairs: the tokens of the prompt and of the longer answer."""
@@ -35,7 +36,10 @@ def document_dtypes(token_columns: Collection[str]) -> dict[str, str]:
 
 def hashes_of(texts: Sequence[Text], seed: int) -> Array:
     """Each text's XXH3-128, as its high and its low half."""
-    utf8 = texts.utf8 if isinstance(texts, Strings) else (text.encode() for text in texts)
+    return _hashes_of_utf8(texts.utf8 if isinstance(texts, Strings) else (text.encode() for text in texts), seed)
+
+
+def _hashes_of_utf8(utf8: Iterable[bytes | bytearray | memoryview], seed: int) -> Array:
     digests = map(xxhash.xxh3_128_digest, utf8, repeat(seed))
     return np.frombuffer(b"".join(digests), ">u8").astype("<u8").reshape(-1, 2)
 
@@ -47,10 +51,12 @@ def routing_values(contents: Sequence[Content], split_seed: int) -> Array:
 
 def document_columns(documents: Rows, contents: Sequence[Content], split_seed: int) -> dict[str, Array]:
     """The columns that `document_dtypes` names, of documents that were encoded from `contents`."""
-    hashes = hashes_of(contents if isinstance(contents, Strings) else list(map(text_of, contents)), 0)
+    utf8 = contents.utf8 if isinstance(contents, Strings) else [text_of(content).encode() for content in contents]
+    hashes = _hashes_of_utf8(utf8, 0)
     is_same = not split_seed and isinstance(contents[0], str)
     routing = hashes[:, 0] if is_same else routing_values(contents, split_seed)
     columns = {LENGTH: documents.lengths, FIRST_TARGET: _first_targets(documents), ROUTING: routing, HASH: hashes}
+    columns[BYTES] = np.fromiter(map(len, utf8), np.int64, len(utf8))
     if SIDE in documents.columns:
         prompts, chosen, rejected = pair_lengths(documents).T
         columns |= {FIRST_TARGET: prompts, LONGER_SIDE: prompts + np.maximum(chosen, rejected)}

@@ -125,14 +125,14 @@ class OpenStore:
         if not all(SECTION_NAME.fullmatch(section.decode(errors="replace")) for section in sections["name"]):
             raise damaged(table, "it names a file that is no section")
         folder = Folder(storage.join(url, SECTION_FOLDER), REMEDY)
-        tokens = TokenStore(manifest.columns, (folder,), sections, attributes=manifest.attributes or {})
+        tokens = TokenStore(manifest.columns, (folder,), sections, forms=manifest.counts.forms)
         return cls(name, url, manifest, tokens)
 
     @property
     def reading(self) -> Reading:
         """How its inputs were read."""
         options = masked(self.manifest.options)  # Version 1 recorded credentials.
-        for name in ("where", "transform", "decontaminate"):
+        for name in ("where", "transform", "decontaminate", "keep"):
             options[name] = values.texts(options.get(name) or ())
         return Reading.of(options)
 

@@ -11,10 +11,18 @@ import numpy as np
 
 from wdsbuild import storage
 from wdsbuild.errors import BadData, DamagedError, NotFoundError, redact, without_data
+from wdsbuild.read.attributes import Attribute, Forms, merge_forms
 from wdsbuild.read.batch import SCALARS, Batch
 from wdsbuild.read.documents import BAD_RECORD, CONTAMINATED, Tally
 from wdsbuild.rows import IDS, Array, Rows, gather, join
 from wdsbuild.storage.sealed import Seal, SealedFile, SealedWriter
+from wdsbuild.store.attributes import (
+    AttributeWriter,
+    decode_documents,
+    decode_dropped,
+    documents_column,
+    dropped_column,
+)
 from wdsbuild.store.columns import LENGTH, Records, document_dtypes
 
 STORE_VERSION = 2
@@ -42,12 +50,15 @@ class Counts(msgspec.Struct):
     """How many records have one."""
     length_histogram: list[int] = []
     """Entry k counts the documents whose length is at least 2**k, and under 2**(k + 1)."""
+    forms: Forms = {}
+    """For each attribute, the forms of its values, which decide its type."""
 
     def add(self, other: "Counts") -> None:
         self.tally.add(other.tally)
         self.documents += other.documents
         self.tokens += other.tokens
         self.ids += other.ids
+        self.forms = merge_forms([self.forms, other.forms])
         self.unknown_tokens += other.unknown_tokens
         self.length_histogram += [0] * (len(other.length_histogram) - len(self.length_histogram))
         for power, count in enumerate(other.length_histogram):
@@ -68,6 +79,8 @@ class Summary(msgspec.Struct):
     """How many of the records that it counts are further documents of one record. `last_file_records` has none."""
     version: int = 1
     """The store version whose section it is."""
+    attributes: dict[str, dict[str, int]] = {}
+    """For each attribute, the forms of its values, each with the first document that has it."""
 
 
 def length_histogram(lengths: Array) -> list[int]:
@@ -92,6 +105,7 @@ class SectionWriter:
     """Writes the ids as they come, and the other columns at the end.
 
     `token_columns` gives the dtypes of those for each token, and `attributes` the types of the steps' attributes.
+    `kept_fields` are attributes too, whose values tell their types.
     """
 
     def __init__(
@@ -100,18 +114,30 @@ class SectionWriter:
         token_columns: Mapping[str, str],
         attributes: Mapping[str, str],
         unknown_id: int | None,
+        kept_fields: Sequence[str] = (),
     ) -> None:
         self._file = file
-        self._dtypes = {**token_columns, **document_dtypes(token_columns), **attributes}
+        vectors = {name: kind for name, kind in attributes.items() if kind not in SCALARS}
+        self._dtypes = {**token_columns, **document_dtypes(token_columns), **vectors}
+        self._kept_fields = kept_fields
+        self._attributes = {name: AttributeWriter({kind: -1}) for name, kind in attributes.items() if kind in SCALARS}
+        self._attributes |= {name: AttributeWriter() for name in kept_fields}
         self._unknown_id = unknown_id
         self._held: defaultdict[str, list[Array]] = defaultdict(list)
         self._records = Records()
         self._counts = Counts()
 
     def add_records(self, batch: Batch) -> None:
-        self._records.add(batch)
         for name, values in batch.attributes.items():
-            self._held[name].append(values)
+            if name in self._attributes:
+                self._attributes[name].add_documents(values.tolist(), batch.has_cells and name in self._kept_fields)
+            else:
+                self._held[name].append(values)
+        for name in self._attributes.keys() & batch.dropped_attributes:
+            is_cell = batch.has_cells and name in self._kept_fields
+            for position, value in sorted(batch.dropped_attributes[name].items()):
+                self._attributes[name].add_dropped(self._records.total + position, value, is_cell)
+        self._records.add(batch)
         self._counts.tally.add(batch.tally().to_store())
         self._counts.ids += len(batch.ids) - batch.ids.count(None)
 
@@ -131,32 +157,29 @@ class SectionWriter:
         for name, dtype in self._dtypes.items():
             if name != IDS:
                 start = self._file.size
-                self._write_column(self._held[name], dtype)
+                for part in self._held[name]:
+                    self._file.write(part.astype(dtype, copy=False))
                 columns[name] = Column(dtype, start, self._file.size)
+        for name, writer in self._attributes.items():
+            start = self._file.write(writer.encode_documents())
+            columns[documents_column(name)] = Column("msgpack", start, self._file.size)
+            start = self._file.write(writer.encode_dropped())
+            columns[dropped_column(name)] = Column("msgpack", start, self._file.size)
+        forms = {name: dict(sorted(writer.forms.items())) for name, writer in self._attributes.items()}
+        self._counts.forms = merge_forms([forms])
         start = self._file.write(msgspec.json.encode(self._records))
         columns[_RECORDS] = Column("json", start, self._file.size)
         if self._held[LENGTH]:
             self._counts.length_histogram = length_histogram(join(self._held[LENGTH]))
         files = self._records.files
         if not files:
-            return Summary(columns, self._counts, input_bytes, None, None, 0, version=STORE_VERSION)
+            return Summary(columns, self._counts, input_bytes, None, None, 0, version=STORE_VERSION, attributes=forms)
         repeats = self._records.repeats
         in_last_file = self._records.counts[-1]
         in_last_file -= len(repeats) - bisect_left(repeats, self._records.total - in_last_file)
         return Summary(
-            columns, self._counts, input_bytes, files[0], files[-1], in_last_file, len(repeats), STORE_VERSION
+            columns, self._counts, input_bytes, files[0], files[-1], in_last_file, len(repeats), STORE_VERSION, forms
         )
-
-    def _write_column(self, parts: Sequence[Array], dtype: str) -> None:
-        if dtype in SCALARS:
-            self._file.write(msgspec.msgpack.encode([value for part in parts for value in part]))
-        else:
-            for part in parts:
-                self._file.write(part.astype(dtype, copy=False))
-
-
-def _decode_column(data: memoryview, dtype: str) -> Array:
-    return np.array(msgspec.msgpack.decode(data), object) if dtype in SCALARS else np.frombuffer(data, dtype)
 
 
 class Section:
@@ -176,7 +199,17 @@ class Section:
         columns = [self.summary.columns[name] for name in names]
         first = min(column.start for column in columns)
         data = self._read(first, max(column.stop for column in columns))
-        return [_decode_column(data[column.start - first : column.stop - first], column.dtype) for column in columns]
+        return [np.frombuffer(data[column.start - first : column.stop - first], column.dtype) for column in columns]
+
+    def attribute(self, name: str, kind: str) -> Attribute:
+        """Each document's value of one of `summary.attributes`, in the type that the whole store gives it."""
+        column = self.summary.columns[documents_column(name)]
+        return decode_documents(self._read(column.start, column.stop), kind)
+
+    def dropped_values(self, name: str, kind: str) -> dict[int, object]:
+        """By position, the values of the records that hold no document."""
+        column = self.summary.columns[dropped_column(name)]
+        return decode_dropped(self._read(column.start, column.stop), kind)
 
     def rows(self, name: str, start: int, stop: int) -> Array:
         """A column of fixed width, as a row for each document from `start` up to `stop`. Only those are read."""

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 from typing import NamedTuple, cast
 
 import msgspec
@@ -15,7 +16,8 @@ from wdsbuild.execution.processes import Feed, Processes
 from wdsbuild.execution.runner import Runner
 from wdsbuild.execution.work import REMEDY, WorkDirectory, WorkFile
 from wdsbuild.long_text import LONG_BYTES
-from wdsbuild.read.batch import SCALARS, Batch
+from wdsbuild.read.attributes import Forms, conflict, merge_forms
+from wdsbuild.read.batch import Batch
 from wdsbuild.read.documents import Content, Strings, Tally
 from wdsbuild.read.parser import Parser
 from wdsbuild.reader import Reader
@@ -23,7 +25,7 @@ from wdsbuild.rows import Array
 from wdsbuild.storage.sealed import SealedWriter
 from wdsbuild.store.columns import document_columns
 from wdsbuild.store.section import Counts, SectionWriter, Summary
-from wdsbuild.store.tokens import SECTION, Folder, TokenStore
+from wdsbuild.store.tokens import SECTION, Folder, TokenStore, attribute_types
 from wdsbuild.store.work_units import FileGroup, WorkUnit, feeder_lanes, known_size, units_of, who_reads
 
 # Tasks finish sections in any order. `collect` puts them into the order of their documents.
@@ -70,9 +72,11 @@ def collect(folder: str, columns: Sequence[dict[str, str]], sections: Iterable[F
     collectors = [_Collector() for _ in columns]
     for made in sections:
         collectors[made.source].add(made)
+    folders = (Folder(folder, REMEDY),)
+    counts = [collector.counts() for collector in collectors]
     return [
-        Tokenized(TokenStore(own_columns, (Folder(folder, REMEDY),), collector.sections()), collector.counts())
-        for own_columns, collector in zip(columns, collectors)
+        Tokenized(TokenStore(own_columns, folders, collector.sections(), forms=own_counts.forms), own_counts)
+        for own_columns, collector, own_counts in zip(columns, collectors, counts)
     ]
 
 
@@ -146,16 +150,13 @@ class Tokenizing:
     split_seed: int
     flush_every: int
 
-    @property
-    def scalars(self) -> dict[str, str]:
-        """The types of the attributes that documents/ shows."""
-        return {name: kind for name, kind in self.parser.attributes.items() if kind in SCALARS}
-
     def units(self, group: FileGroup) -> Iterator[WorkUnit]:
         return units_of(group, Reader.over(group.files, self.parser, group.limits))
 
     def write_section(self, unit: WorkUnit, file: SealedWriter) -> Summary:
-        section = SectionWriter(file, self.encoder.columns, self.parser.attributes, self.encoder.unknown_id)
+        section = SectionWriter(
+            file, self.encoder.columns, self.parser.attributes, self.encoder.unknown_id, self.parser.kept_fields
+        )
         input_bytes = sum(item.stored for item in unit.items)
 
         def counted() -> Iterator[Batch]:
@@ -183,6 +184,11 @@ def tokenize(
     shared = runner.executor.share(sources)
     is_sized = all(group.is_sized for group in groups)
     reused_records = 0
+    forms: Forms = {}
+
+    def is_worth_running(task: object) -> bool:
+        """Not once an attribute has two types. The tasks that have begun end, so that the error can number records."""
+        return not any(map(conflict, forms.values()))
 
     with (
         _tasks(runner, shared, groups) as tasks,
@@ -190,9 +196,10 @@ def tokenize(
     ):
 
         def sections() -> Iterator[FinishedSection]:
-            nonlocal reused_records
-            for _, made in runner.executor.run(tasks):
+            nonlocal reused_records, forms
+            for _, made in runner.executor.run(takewhile(is_worth_running, tasks)):
                 summary = made.done.receipt
+                forms = merge_forms([forms, summary.counts.forms])
                 advance(summary.input_bytes if is_sized else summary.counts.tally.read)
                 seen(summary)
                 reused_records += summary.counts.tally.read if made.done.reused else 0
@@ -200,14 +207,12 @@ def tokenize(
                 yield made._replace(source=run_numbers[made.source, group.run], part=group.part)
 
         tokenized = collect(runner.work.url, [sources[source].encoder.columns for source, _ in runs], sections())
+    attribute_types([one.store for one in tokenized])
     if reused_records:
         runner.progress.say(
             f"Reused the work of an earlier run on {reused_records:,} records. To start clean, pass --fresh."
         )
-    return {
-        (source, run): Tokenized(replace(one.store, attributes=sources[source].scalars), one.counts)
-        for (source, run), one in zip(runs, tokenized)
-    }
+    return dict(zip(runs, tokenized))
 
 
 @contextmanager

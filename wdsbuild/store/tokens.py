@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -10,7 +11,20 @@ import numpy as np
 import xxhash
 
 from wdsbuild import storage
-from wdsbuild.read.batch import merge_attributes
+from wdsbuild.errors import InputError, UsageError, listing
+from wdsbuild.read.attributes import (
+    BYTES,
+    CELL,
+    INTEGER,
+    MEASURES,
+    TOKENS,
+    Attribute,
+    Forms,
+    conflict,
+    merge_forms,
+    type_of,
+)
+from wdsbuild.read.batch import OVER_LIMIT
 from wdsbuild.read.documents import Skipped
 from wdsbuild.rows import IDS, Array, Rows, offsets_of
 from wdsbuild.storage.sealed import Seal
@@ -19,8 +33,6 @@ from wdsbuild.store.section import Counts, Section, length_histogram
 
 # A section under --limit. It reads as the section that tokenizing the text under that limit would give.
 
-
-OVER_LIMIT = "over_limit"
 
 CUT = np.dtype(
     [
@@ -50,6 +62,9 @@ class LimitedSection(Section):
     def documents(self, *names: str) -> list[Array]:
         count = self.summary.counts.documents
         return [column.reshape(count, -1)[self._kept].ravel() for column in super().documents(*names)]
+
+    def attribute(self, name: str, kind: str) -> Attribute:
+        return super().attribute(name, kind)[self._kept]
 
     def rows(self, name: str, start: int, stop: int) -> Array:
         kept = self._kept[start:stop]
@@ -99,7 +114,8 @@ class LimitedSection(Section):
         if stored.unknown_tokens and len(lengths):
             kept_ids = self.tokens([IDS], offsets_of(lengths)[:-1], lengths).columns[IDS]
             unknown_tokens = int(np.count_nonzero(kept_ids == unknown_id))
-        return Counts(tally, len(lengths), int(lengths.sum()), unknown_tokens, ids, length_histogram(lengths))
+        histogram = length_histogram(lengths)
+        return Counts(tally, len(lengths), int(lengths.sum()), unknown_tokens, ids, histogram, stored.forms)
 
     @cached_property
     def _stored_columns(self) -> list[Array]:
@@ -147,6 +163,8 @@ class Folder(NamedTuple):
     url: str
     remedy: str
     """What a user should do if one of them is damaged."""
+    count_bytes: Callable[[Section], Array] | None = None
+    """Gives each document's bytes of text, for a section that was written without them."""
 
 
 @dataclass(frozen=True)
@@ -160,8 +178,8 @@ class TokenStore:
     """A SECTION for each."""
     cuts: Array | None = None
     """Under --limit, a CUT for each. `sections` counts what those leave."""
-    attributes: dict[str, str] = field(default_factory=dict)
-    """The type of each attribute that any of its sections has, vectors aside."""
+    forms: Forms = field(default_factory=dict)
+    """For each attribute, the forms of its values in the whole store."""
 
     @classmethod
     def concat(cls, stores: Sequence["TokenStore"]) -> "TokenStore":
@@ -170,11 +188,11 @@ class TokenStore:
         folders_before = offsets_of([len(store.folders) for store in stores])[:-1]
         sections["folder"] += np.repeat(folders_before, [len(store) for store in stores]).astype(np.uint32)
         folders = tuple(folder for store in stores for folder in store.folders)
-        attributes = merge_attributes([store.attributes for store in stores])
+        forms = _checked_forms(stores)
         if all(store.cuts is None for store in stores):
-            return cls(stores[0].columns, folders, sections, None, attributes)
+            return cls(stores[0].columns, folders, sections, None, forms)
         cuts = [np.zeros(len(store), CUT) if store.cuts is None else store.cuts for store in stores]
-        return cls(stores[0].columns, folders, sections, np.concatenate(cuts), attributes)
+        return cls(stores[0].columns, folders, sections, np.concatenate(cuts), forms)
 
     def __len__(self) -> int:
         return len(self.sections)
@@ -213,16 +231,71 @@ class TokenStore:
             return LimitedSection(url, seal, folder.remedy, self.cuts[index])
         return Section(url, seal, folder.remedy)
 
-    def scalars(self, name: str) -> Array:
-        """Each document's value of an attribute that is no vector. It is None in a section that lacks the attribute."""
+    @property
+    def attributes(self) -> dict[str, str]:
+        """The type of each attribute that was kept or that a step added."""
+        return {name: type_of(forms) for name, forms in self.forms.items()}
 
-        def read(index: int) -> Array:
+    def attribute(self, name: str, kind: str | None = None) -> Attribute:
+        """Each document's value of one of `attributes`, or of `tokens` or `bytes` unless a kept field has that name.
+
+        It is null in a section that lacks the attribute. `kind` is its type in `attribute_types`, if not this store's.
+        """
+        if kind is None and name not in (*self.forms, *MEASURES):
+            found = listing(dict.fromkeys([*self.forms, *MEASURES]), 30)
+            raise UsageError(f"There is no attribute {name} (found: {found}). Tokenize the text with --keep {name}.")
+        own_type = kind or self.attributes.get(name, INTEGER)
+
+        def read(index: int) -> Attribute:
             section = self.open(index)
-            if name in section.summary.columns:
-                return section.documents(name)[0]
-            return np.full(self.sections["documents"][index], None)
+            if name in section.summary.attributes:
+                return section.attribute(name, own_type)
+            if name not in MEASURES or name in self.forms:
+                return Attribute.nulls(self.sections["documents"][index], own_type)
+            count_bytes = self.folders[self.sections["folder"][index]].count_bytes
+            if name == BYTES and BYTES not in section.summary.columns and count_bytes:
+                return Attribute.of_integers(count_bytes(section))
+            return self._measure(index, section, name)
 
-        return np.concatenate(storage.map_reads(self._first_url, read, range(len(self))))
+        return Attribute.concat(self._map_indexes(read), own_type)
+
+    def scalars(self, name: str) -> Array:
+        return np.array(self.attribute(name, self.attributes.get(name, INTEGER)).tolist(), object)
+
+    def measure(self, name: str) -> Attribute:
+        """Each document's `tokens` or `bytes`, whatever was kept. It is null where an old store has no bytes."""
+        return Attribute.concat(self._map_indexes(lambda index: self._measure(index, self.open(index), name)), INTEGER)
+
+    def record_attribute(self, name: str, kind: str, rows: Array) -> Attribute:
+        """Each record's value, dropped ones included. `rows` are the positions of the documents among the records."""
+
+        def read(index: int) -> tuple[Attribute, dict[int, object]]:
+            section = self.open(index)
+            if name in section.summary.attributes:
+                return section.attribute(name, kind), section.dropped_values(name, kind)
+            return Attribute.nulls(self.sections["documents"][index], kind), {}
+
+        by_section = self._map_indexes(read)
+        edges = offsets_of(self.sections["records"]).tolist()
+        dropped = {
+            start + position: value
+            for (_, own), (start, stop) in zip(by_section, pairwise(edges))
+            for position, value in own.items()
+            if start + position < stop  # --limit may end the section early.
+        }
+        parts = [*(own for own, _ in by_section), Attribute.of([*dropped.values(), None], kind)]
+        order = np.full(edges[-1], -1)
+        order[np.array([*rows.tolist(), *dropped], np.int64)] = np.arange(len(rows) + len(dropped))
+        return Attribute.concat(parts, kind)[order]
+
+    def _measure(self, index: int, section: Section, name: str) -> Attribute:
+        column = LENGTH if name == TOKENS else BYTES
+        if column not in section.summary.columns or not self.sections["documents"][index]:
+            return Attribute.nulls(self.sections["documents"][index], INTEGER)
+        return Attribute.of_integers(section.documents(column)[0])
+
+    def _map_indexes(self, read: Callable[[int], Result]) -> list[Result]:
+        return storage.map_reads(self._first_url, read, range(len(self)))
 
     @property
     def _first_url(self) -> str:
@@ -230,4 +303,36 @@ class TokenStore:
 
     def map_sections(self, read: Callable[[Section], Result]) -> list[Result]:
         """`read` of each section: side by side, if they lie across a network."""
-        return storage.map_reads(self._first_url, lambda index: read(self.open(index)), range(len(self)))
+        return self._map_indexes(lambda index: read(self.open(index)))
+
+
+def attribute_types(stores: Sequence[TokenStore]) -> dict[str, str]:
+    """The type of each attribute that any of the stores has. Raises InputError if its values have several."""
+    return {name: type_of(forms) for name, forms in _checked_forms(stores).items()}
+
+
+def _checked_forms(stores: Sequence[TokenStore]) -> Forms:
+    merged = merge_forms(store.forms for store in stores)
+    for name, forms in merged.items():
+        if pair := conflict(forms):
+            one, other = (f"{form.removesuffix(CELL)} in {_first_place(stores, name, form)}" for form in pair)
+            raise InputError(
+                f"The attribute {name} has values of two types: {one}, and {other}. "
+                "Give them one type with --transform, or drop the odd records with --where, as the text is read."
+            )
+    return merged
+
+
+def _first_place(stores: Sequence[TokenStore], name: str, form: str) -> str:
+    """The first record whose value of an attribute has this form."""
+    for store in stores:
+        whole = replace(store, cuts=None)
+        for index in range(len(whole)) if form in store.forms.get(name, ()) else ():
+            section = whole.open(index)
+            document = section.summary.attributes.get(name, {}).get(form, -1)
+            if document >= 0:
+                records = section.records()
+                position = records.document_positions()[document]
+                files, numbers = records.origins(whole.sections["first_record"][index])
+                return f"{records.files[files[position]]}, record {numbers[position]}"
+    return "another input"

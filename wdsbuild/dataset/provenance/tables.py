@@ -21,6 +21,7 @@ import xxhash
 from wdsbuild import storage
 from wdsbuild.dataset.provenance.index import Checksum, damaged, read_whole
 from wdsbuild.errors import BadData, NotFoundError
+from wdsbuild.read.attributes import TEXT, Attribute
 from wdsbuild.rows import Array, offsets_of
 from wdsbuild.storage.sealed import page_checksums, read_pages
 
@@ -32,6 +33,7 @@ GROUP_ROWS = 8192
 """The rows of a row group, which is the least that a search reads."""
 _GROUP_CHARACTERS = 4 << 20
 """A row group has fewer rows where their texts are longer than this."""
+_TYPES = {"INT64": "integer", "DOUBLE": "number", "BOOLEAN": "boolean", "BYTE_ARRAY": "text"}
 _END_BYTES = 8
 """A Parquet file ends with the size of its footer and four letters."""
 
@@ -85,9 +87,15 @@ def column_of(values: Sequence[Any], kind: str) -> Column:
     """The column for the values of an attribute of this type."""
     if kind == "text":
         return Texts.of(values)
-    dtype = {"integer": np.int64, "number": np.float64, "boolean": np.bool_}[kind]
+    dtype = {"integer": np.int64, "number": np.float64, "boolean": np.bool_, "null": np.bool_}[kind]
     filled: Array = np.array([0 if value is None else value for value in values], dtype)
     return Nullable(filled, np.array([value is not None for value in values], bool))
+
+
+def attribute_column(attribute: Attribute) -> Column:
+    if attribute.type == TEXT:
+        return Texts(attribute.values, attribute.texts)
+    return Nullable(attribute.values, attribute.is_valid)
 
 
 def write_table(url: str, columns: Mapping[str, Column], *, rising: Collection[str] = ()) -> Checksum:
@@ -189,10 +197,15 @@ class Table:
         return [found[number] for number in numbers.tolist()]
 
     def columns(self, *names: str) -> dict[str, Array]:
-        """Whole columns. One of text is an array of objects."""
+        """Whole columns. One of text, or with nulls, is an array of objects."""
         with self._opened() as file:
             table = file.read(range(len(file.groups)), names)
-        return {name: table[name].to_numpy() for name in names}
+        return {name: _whole_column(table[name]) for name in names}
+
+    def types(self) -> dict[str, str]:
+        """The type of each column, as an attribute's type is named."""
+        with self._opened() as file:
+            return file.types
 
     def where(self, column: str, values: Array) -> dict[str, Array]:
         """The rows whose `column` holds one of `values`. Only for tables of numbers."""
@@ -235,6 +248,7 @@ class _CheckedFile:
             self._image[start:] = np.frombuffer(tail, np.uint8)
         self._file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(pyarrow.py_buffer(self._image)))
         self.names: list[str] = self._file.schema.names
+        self.types = {column.name: _TYPES[column.physical_type] for column in self._file.schema}
         self.groups = list(map(self._file.metadata.row_group, range(self._file.num_row_groups)))
 
     def read(self, groups: Sequence[int], names: Sequence[str] | None = None) -> "pyarrow.Table":
@@ -248,6 +262,18 @@ class _CheckedFile:
                 stop = max(own + chunk.total_compressed_size for own, chunk in zip(starts, chunks))
                 self._image[start:stop] = np.frombuffer(read_pages(self._url, *self._pages, start, stop), np.uint8)
         return self._file.read_row_groups(list(groups), list(names), use_threads=False)
+
+
+def attribute_types(types: Mapping[str, str]) -> dict[str, str]:
+    """Of the columns of documents/, the attributes. They follow `detail`."""
+    names = list(types)
+    return {name: types[name] for name in names[names.index("detail") + 1 :]}
+
+
+def _whole_column(column: "pyarrow.ChunkedArray") -> Array:
+    if column.type == "int64" and not column.null_count:
+        return _to_numpy(column)
+    return np.array(column.to_pylist(), object)
 
 
 def _to_numpy(column: "pyarrow.ChunkedArray") -> Array:

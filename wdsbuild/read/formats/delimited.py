@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from wdsbuild.errors import BadData
 from wdsbuild.read.chunks import CHUNK_BYTES, RECORD_OVERHEAD, Fragment, reached
@@ -46,6 +46,8 @@ class CsvRows(Fragment):
     rows: list[tuple[int, list[str] | BadData]]
     text_columns: list[str]
     """Those that are encoded, in which NaN stands for no value."""
+
+    has_cells: ClassVar[bool] = True
 
     def place(self, line: int) -> str:
         return f"{self.name}, line {line}"
