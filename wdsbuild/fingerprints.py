@@ -7,6 +7,7 @@ import sys
 import types
 from collections.abc import Callable, Iterator, Mapping, Set
 
+import msgspec
 import xxhash
 
 UNREPEATABLE = "read-once-"
@@ -19,6 +20,11 @@ _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 def digest(*values: object) -> str:
     """A hash of plain values, whose `repr` is the same in every process."""
     return xxhash.xxh3_64_hexdigest(repr(values).encode(errors="backslashreplace"))
+
+
+def checksum_of(content: Mapping[str, object]) -> str:
+    """Of a manifest's keys but its own checksum, in their order, as compact JSON."""
+    return xxhash.xxh3_64_hexdigest(msgspec.json.encode({key: content[key] for key in content if key != "xxh3"}))
 
 
 def unrepeatable() -> str:

@@ -5,7 +5,8 @@ samples in every container. How a container stores each kind is in that containe
 """
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -16,6 +17,11 @@ from wdsbuild.rows import IDS, MASK, PAIR_COLUMNS, SEGMENTS, SIDE, Array, Rows, 
 
 _TEXT_FORMAT = "txt"
 _RECORDS_FORMAT = "json"
+
+FIELDS = "fields"
+"""The part of a text sample that has its id and attributes, as a JSON object."""
+_BEFORE_FIELDS = b"\xff"
+"""UTF-8 has no such byte."""
 
 SHARED_ROWS = "Documents that share a row attend to each other in ALiBi and hybrid models, and in some trainers."
 """For the lines that load a packed split."""
@@ -35,6 +41,10 @@ class Layout(msgspec.Struct, frozen=True):
     """Whether samples also hold segment ids and a loss mask."""
     arrangement: Arrangement | msgspec.UnsetType = msgspec.UNSET
     """Whether a sample is several documents, one, one after padding, or a pair. Set where that decides the columns."""
+    fields: tuple[tuple[str, str], ...] | msgspec.UnsetType = msgspec.UNSET
+    """The name and type of each value that a text has beside it: its id, and then the attributes."""
+    field_bytes: int | msgspec.UnsetType = msgspec.UNSET
+    """No sample's fields are longer than this, as JSON."""
 
     def __post_init__(self) -> None:
         if self.length is not None and not 0 <= self.length < 2**31:
@@ -57,6 +67,10 @@ class Layout(msgspec.Struct, frozen=True):
     @property
     def columns(self) -> dict[str, str]:
         return self.kind.columns(self)
+
+    @property
+    def field_types(self) -> dict[str, str]:
+        return dict(self.fields or ())
 
     @property
     def token_bytes(self) -> int:
@@ -203,7 +217,10 @@ class Pairs(SampleKind):
 
 
 class Texts(SampleKind):
-    """UTF-8 bytes in the ids' column. Text that is cut to a fixed length is held as code points until it is written."""
+    """UTF-8 bytes in the ids' column. Text that is cut to a fixed length is held as code points until it is written.
+
+    If the layout has fields, they follow each text in its row, so that they go wherever the row does.
+    """
 
     name = "text"
     holds_tokens = False
@@ -213,8 +230,20 @@ class Texts(SampleKind):
     def unit(self, layout: Layout) -> Unit:
         return "bytes" if layout.length is None else "characters"
 
+    def to_parts(self, row: dict[str, Array]) -> dict[str, Array]:
+        if row[IDS].dtype != np.uint8:
+            return row
+        text, _, fields = row[IDS].tobytes().partition(_BEFORE_FIELDS)
+        return {IDS: np.frombuffer(text, np.uint8), FIELDS: np.frombuffer(fields, np.uint8)}
+
+    def from_parts(self, parts: Mapping[str, list[Array]]) -> Rows:
+        if FIELDS not in parts:
+            return super().from_parts(parts)
+        return text_rows((text.tobytes(), fields.tobytes()) for text, fields in zip(parts[IDS], parts[FIELDS]))
+
     def to_sample(self, row: dict[str, Array]) -> dict[str, Any]:
-        return {self.key: row[IDS].tobytes().decode()}
+        text, _, fields = row[IDS].tobytes().partition(_BEFORE_FIELDS)
+        return {self.key: text.decode(), **(msgspec.json.decode(fields) if fields else {})}
 
     def filler(self) -> object:
         """What stands for a sample in a batch that is not full."""
@@ -223,10 +252,30 @@ class Texts(SampleKind):
     def count(self, samples: Rows, layout: Layout) -> TokenCounts:
         values = samples.columns[IDS]
         written = len(values)
+        if layout.fields:
+            written = sum(len(text) for text, _ in texts_and_fields(samples))
         if self.unit(layout) == "characters" and values.dtype == np.uint8:
             is_continuation = (values & 0b1100_0000) == 0b1000_0000
             written -= int(np.count_nonzero(is_continuation))
         return TokenCounts(written, padding=0, trained=written)
+
+
+def text_rows(samples: Iterable[tuple[bytes, bytes]]) -> Rows:
+    """A row for each text in UTF-8, with its fields as JSON. Those are empty if the layout has none."""
+    rows = [text + _BEFORE_FIELDS + fields if fields else text for text, fields in samples]
+    return Rows({IDS: np.frombuffer(b"".join(rows), np.uint8)}, np.fromiter(map(len, rows), np.int64, len(rows)))
+
+
+def texts_and_fields(samples: Rows) -> Iterator[tuple[bytes, bytes]]:
+    """What `text_rows` was given.
+
+    >>> list(texts_and_fields(text_rows([(b"Hi.", b'{"id":"a"}')])))
+    [(b'Hi.', b'{"id":"a"}')]
+    """
+    data = samples.columns[IDS].tobytes()
+    for start, stop in pairwise(samples.offsets.tolist()):
+        text, _, fields = data[start:stop].partition(_BEFORE_FIELDS)
+        yield text, fields
 
 
 class Records(Texts):

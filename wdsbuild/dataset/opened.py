@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import msgspec
+
 from wdsbuild import storage
 from wdsbuild.containers.base import StoredSplit
 from wdsbuild.containers.layout import layout_of
@@ -69,6 +71,8 @@ class OpenDataset:
             )
         except (ValueError, TypeError):
             return "its recipe gives no layout"
+        # The documents decide these two, not the recipe.
+        expected = msgspec.structs.replace(expected, fields=split.layout.fields, field_bytes=split.layout.field_bytes)
         for field in expected.__struct_fields__:
             found = getattr(split.layout, field)
             wanted = getattr(expected, field)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import groupby
 
 from wdsbuild import storage
 from wdsbuild.errors import InputError, StorageError, UsageError, listing
@@ -14,6 +15,7 @@ from wdsbuild.read import filetypes
 from wdsbuild.read.files import InputFile, StoredFile, by_origin
 from wdsbuild.read.find.given import find_files
 from wdsbuild.read.find.ours import refuse_stores
+from wdsbuild.read.find.text_datasets import as_ranges
 from wdsbuild.read.formats.plaintext import cuts
 from wdsbuild.read.formats.separators import FEW_FILES
 from wdsbuild.read.repeats import refuse_packed_copies, refuse_several_configs
@@ -207,8 +209,14 @@ def split_inputs(splits: dict[str | None, list[InputFile]]) -> dict[str, list[st
 
 
 def _inputs_of(files: Sequence[InputFile]) -> list[str]:
-    """What names these files in a call. Those of `save_to_disk` are named by their folder."""
-    return list(dict.fromkeys(posixpath.dirname(file.name) if file.url and file.split else file.name for file in files))
+    """What names these files in a call: a range for our own shards, and its folder for a file of `save_to_disk`."""
+    inputs = []
+    for is_shard, run in groupby(files, lambda file: isinstance(file, StoredFile) and file.sha256 is not None):
+        if is_shard:
+            inputs += as_ranges([file.name for file in run])
+        else:
+            inputs += [posixpath.dirname(file.name) if file.url and file.split else file.name for file in run]
+    return list(dict.fromkeys(inputs))
 
 
 def call_for(splits: dict[str | None, list[InputFile]]) -> str:

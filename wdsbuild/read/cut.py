@@ -22,6 +22,7 @@ from wdsbuild.read.chunks import (
 )
 from wdsbuild.read.files import InputFile, StoredFile
 from wdsbuild.read.find.layouts import IN_SIDE_FOLDER, MAP_RESULT, LayoutCheck
+from wdsbuild.read.formats import shards
 from wdsbuild.read.formats.base import Format, OpenFile
 from wdsbuild.read.formats.expected_fields import require_expected_field
 from wdsbuild.read.formats.plaintext import WholeText
@@ -126,7 +127,7 @@ class _Walk:
         """Undo any compressions, then read what is inside as an archive, or by its format."""
         stream, depth = decompressed(stream, place.depth)
         head = stream.peek(HEAD_BYTES)
-        found = filetypes.by_magic(head)
+        found = self._shard_format(head) or filetypes.by_magic(head)
         kind = place.named.kind
         if stream.fault and not head:
             raise stream.fault
@@ -172,6 +173,13 @@ class _Walk:
             yield from self._archive(place, depth, file, kind)
             if not place.is_member:
                 self._separator_check.check_members()
+
+    def _shard_format(self, head: bytes) -> Format | None:
+        """The format of one of our own tar or MDS shards. Options that treat a tar's members as files still do."""
+        if shards.MDS_NAME.search(storage.basename(self._input.url or "")):
+            return shards.MDS
+        wants_files = self._reading.separator or "txt" in self._mapper.expected_fields
+        return shards.TEXT_TAR if shards.TEXT_TAR_HEAD.match(head) and not wants_files else None
 
     def _guess_format(self, place: _NamedStream, text: ByteReader, stored_head: bytes) -> Format | None:
         """The format of a file that neither its name nor its magic bytes tell. None for a member that is no data."""

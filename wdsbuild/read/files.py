@@ -1,6 +1,7 @@
 """InputFile, and its two plain kinds: a file in a storage, and a Python iterable."""
 
 import copy
+import hashlib
 import json
 import pickle
 from collections import defaultdict, deque
@@ -105,6 +106,8 @@ class StoredFile(InputFile):
     """It is the only file of its source, and so more likely a corpus than a document."""
     peers: tuple["StoredFile", ...] = field(default=(), repr=False, compare=False)
     """For one of many text files: a sample of them, which shows whether each is one document."""
+    sha256: str | None = None
+    """If it is a shard of a dataset of text: its checksum in the manifest."""
     _pipe: Replay[bytes] | None = field(default=None, repr=False, compare=False)
 
     @property
@@ -119,8 +122,20 @@ class StoredFile(InputFile):
             raise BadData(self.fault)
         if self.stamp is None and not self._pipe:
             self._pipe = Replay(self.name, storage.stream(self.entry))
-        for portion in self._pipe.items(peeking) if self._pipe else storage.stream(self.entry):
+        portions = self._pipe.items(peeking) if self._pipe else storage.stream(self.entry)
+        for portion in self._checked(portions) if self.sha256 else portions:
             counter.position += len(portion)
+            yield portion
+
+    def _checked(self, portions: Iterable[bytes]) -> Iterator[bytes]:
+        """The last portion is checked before it is given, since a reader need not ask for more after it."""
+        sha256 = hashlib.sha256()
+        size = 0
+        for portion in portions:
+            sha256.update(portion)
+            size += len(portion)
+            if size == self.size and sha256.hexdigest() != self.sha256:
+                raise BadData("it is damaged: its checksum is not that in its dataset's manifest. Copy it again")
             yield portion
 
     def open_seekable(self) -> IO[bytes]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from wdsbuild.containers.huggingface import record_types
 from wdsbuild.containers.huggingface.record_types import Column, RecordType, Type
-from wdsbuild.containers.layout import PAIRS, RECORDS, TEXTS, Layout
+from wdsbuild.containers.layout import PAIRS, RECORDS, TEXTS, Layout, text_rows, texts_and_fields
 from wdsbuild.errors import BadData, InputError
 from wdsbuild.rows import IDS, MASK, PAIR_COLUMNS, SEGMENTS, SIDE, Array, Rows, offsets_of, pair_lengths
 
@@ -36,6 +36,7 @@ _MASK_COLUMNS = {
     "packed": (LABELS, POSITIONS, SEQ_LENGTHS),
 }
 _RECORD_TYPE_KEY = b"wdsbuild.record_type"
+_FIELD_TYPES = {"text": "string", "integer": "int64", "number": "float64", "boolean": "bool"}
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,10 @@ class Columns(ABC):
     @abstractmethod
     def dtypes(self) -> dict[str, str]:
         """The type of each column's items, by the name under which a reader finds it."""
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.dtypes)
 
     @property
     @abstractmethod
@@ -71,7 +76,7 @@ def columns_for(layout: Layout, record_type: RecordType | None = None) -> Column
     if layout.kind is RECORDS:
         return RecordColumns(layout, record_types.storable(record_type or RecordType({})))
     if layout.kind is TEXTS:
-        return TextColumns(layout)
+        return DocumentColumns(layout) if layout.fields else TextColumns(layout)
     return PairColumns(layout) if layout.kind is PAIRS else TokenColumns(layout)
 
 
@@ -188,6 +193,32 @@ class TextColumns(Columns):
 
     def to_rows(self, batch: "pyarrow.RecordBatch") -> Rows:
         return _rows_of_bytes((text or "").encode() for text in batch["text"].to_pylist())
+
+
+class DocumentColumns(TextColumns):
+    """The text, and a column for each of the layout's fields."""
+
+    @property
+    def names(self) -> list[str]:
+        return ["text", *self.layout.field_types]
+
+    @cached_property
+    def schema(self) -> "pyarrow.Schema":
+        import pyarrow
+
+        types = {"text": "text"} | self.layout.field_types
+        return pyarrow.schema([(name, pyarrow.type_for_alias(_FIELD_TYPES[kind])) for name, kind in types.items()])
+
+    def to_batch(self, samples: Rows) -> "pyarrow.RecordBatch":
+        import pyarrow
+
+        _offset_buffer(samples.offsets)  # Refuses a document that is too long.
+        records = [{"text": text, **msgspec.json.decode(fields)} for text, fields in texts_and_fields(samples)]
+        return pyarrow.RecordBatch.from_pylist(records, self.schema)
+
+    def to_rows(self, batch: "pyarrow.RecordBatch") -> Rows:
+        records = batch.to_pylist()
+        return text_rows(((record.pop("text") or "").encode(), msgspec.json.encode(record)) for record in records)
 
 
 @dataclass(frozen=True)

@@ -89,16 +89,16 @@ class HuggingFace(Container):
 
     def sample_bytes(self, layout: Layout, lengths: Array) -> Array:
         """seq_lengths is allowed a value for each token."""
-        dtypes = columns_for(layout).dtypes.values()
-        values = lengths * sum(np.dtype(dtype).itemsize for dtype in dtypes)
-        return np.asarray(values + values // _VALUE_BYTES_PER_HEADER_BYTE + _ROW_BYTES * len(dtypes))
+        own = columns_for(layout)
+        values = lengths * sum(np.dtype(dtype).itemsize for dtype in own.dtypes.values()) + (layout.field_bytes or 0)
+        return np.asarray(values + values // _VALUE_BYTES_PER_HEADER_BYTE + _ROW_BYTES * len(own.names))
 
     def block_samples(self, layout: Layout, typical_length: int) -> int:
         """The most that a block holds."""
         return min(BLOCK_SAMPLES, -(-BLOCK_TOKENS // (layout.length or 1)))
 
     def contents(self, layout: Layout) -> list[str]:
-        return list(columns_for(layout).dtypes)
+        return columns_for(layout).names
 
     def loading_lines(self, split: StoredSplit) -> list[str]:
         opening = f"dataset = {self.opening_call(split)}"

@@ -1,4 +1,4 @@
-"""Samples as bytes. Each has one column: its value's size as a uint32, and then the value."""
+"""Samples as bytes: the size of each column's value as a uint32, and then the values. Most have one column."""
 
 import struct
 from abc import ABC, abstractmethod
@@ -11,8 +11,9 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from wdsbuild.containers.layout import MASKED_TOKENS, RECORDS, TEXTS, Layout, SampleKind
+from wdsbuild.containers.layout import MASKED_TOKENS, RECORDS, TEXTS, Layout, SampleKind, text_rows, texts_and_fields
 from wdsbuild.errors import BadData
+from wdsbuild.read.formats.shards import mds_values
 from wdsbuild.rows import IDS, MASK, SEGMENTS, Array, Rows, offsets_of
 from wdsbuild.storage.base import Bytes
 
@@ -50,6 +51,11 @@ class Column(ABC):
     def encoding(self) -> str:
         """MDS's name for the way in which the value is stored."""
 
+    @property
+    def encodings(self) -> dict[str, str]:
+        """Of all the columns of a sample, by their names."""
+        return {self.name: self.encoding}
+
     @abstractmethod
     def encode(self, rows: Rows) -> EncodedSamples: ...
 
@@ -67,20 +73,17 @@ class Column(ABC):
     def decode(self, data: bytes, offsets: Array) -> Rows:
         """The samples between these offsets of `data`. Raises BadData if one is not as `encode` makes them."""
         view = memoryview(data)
-        rows = [self.decode_value(_value_of(view[start:stop])) for start, stop in pairwise(offsets.tolist())]
+        rows = [self.decode_sample(view[start:stop]) for start, stop in pairwise(offsets.tolist())]
         columns = {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
         return Rows(columns, np.array([len(row[IDS]) for row in rows], np.int64))
+
+    def decode_sample(self, sample: memoryview) -> dict[str, Array]:
+        (value,) = mds_values(sample, 1)
+        return self.decode_value(value)
 
     def check_length(self, length: int) -> None:
         if self.layout.length not in (None, length):
             raise BadData(f"a sample has {length:,} {self.layout.unit}, not {self.layout.length:,}")
-
-
-def _value_of(sample: memoryview) -> memoryview:
-    value = sample[_SIZE.size :]
-    if sample[: _SIZE.size] != _SIZE.pack(len(value)):
-        raise BadData("a sample does not have the size that it states")
-    return value
 
 
 class TokenBytes(Column):
@@ -190,6 +193,36 @@ class TextColumn(Column):
         return lengths * self.layout.token_bytes
 
 
+class DocumentColumns(TextColumn):
+    """The text, and a column for each of the layout's fields. Those are JSON, since no other encoding has a null."""
+
+    _ROOM_PER_FIELD = 24
+    """For its size, and for its place in the shard's settings."""
+
+    @property
+    def encodings(self) -> dict[str, str]:
+        return super().encodings | dict.fromkeys(self.layout.field_types, "json")
+
+    def encode(self, rows: Rows) -> EncodedSamples:
+        samples = []
+        for text, fields in texts_and_fields(rows):
+            values = [text, *map(msgspec.json.encode, msgspec.json.decode(fields).values())]
+            samples.append(b"".join([*map(_SIZE.pack, map(len, values)), *values]))
+        return EncodedSamples(np.array(list(map(len, samples)), np.int64), partial(bytes.join, b"", samples))
+
+    def decode_sample(self, sample: memoryview) -> dict[str, Array]:
+        text, *values = mds_values(sample, len(self.encodings))
+        try:
+            fields = dict(zip(self.layout.field_types, map(msgspec.json.decode, values)))
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            raise BadData("a field is not JSON") from None
+        return text_rows([(self.decode_value(text)[IDS].tobytes(), msgspec.json.encode(fields))]).columns
+
+    def most_value_bytes(self, lengths: Array) -> Array:
+        room = (self.layout.field_bytes or 0) + self._ROOM_PER_FIELD * len(self.layout.field_types)
+        return np.asarray(lengths + room)
+
+
 class RecordColumn(TextColumn):
     """A record of a raw split, whole."""
 
@@ -209,6 +242,8 @@ _COLUMNS: dict[SampleKind, type[Column]] = {MASKED_TOKENS: TurnsColumn, TEXTS: T
 
 
 def column_of(layout: Layout) -> Column:
+    if layout.fields:
+        return DocumentColumns(layout)
     of_tokens = TokenBytes if layout.format == "mds-bytes" else TokenArray
     return _COLUMNS.get(layout.kind, of_tokens)(layout)
 

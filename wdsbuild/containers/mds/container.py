@@ -55,9 +55,9 @@ class ShardFormat:
     def settings(self) -> dict[str, object]:
         """What MDSWriter, with its defaults, records of a shard."""
         return {
-            "column_encodings": [self.column.encoding],
-            "column_names": [self.column.name],
-            "column_sizes": [None],
+            "column_encodings": list(self.column.encodings.values()),
+            "column_names": list(self.column.encodings),
+            "column_sizes": [None] * len(self.column.encodings),
             "compression": "zstd" if self.is_compressed else None,
             "format": "mds",
             "hashes": [],
@@ -226,7 +226,7 @@ class Mds(Container):
         return lines
 
     def contents(self, layout: Layout) -> list[str]:
-        return [column_of(layout).name]
+        return list(column_of(layout).encodings)
 
     def read_shard(self, split: StoredSplit, shard: int) -> Iterator[Rows]:
         yield from self._format(split.layout).read(split, shard)

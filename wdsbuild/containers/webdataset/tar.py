@@ -14,7 +14,7 @@ import numpy as np
 from isal import igzip, isal_zlib
 
 from wdsbuild.containers.base import key_of
-from wdsbuild.containers.layout import Layout
+from wdsbuild.containers.layout import FIELDS, Layout
 from wdsbuild.errors import BadData
 from wdsbuild.rows import IDS, Array, Rows, offsets_of
 
@@ -205,6 +205,17 @@ class Utf8(Codec):
         return lengths * self.dtype.itemsize
 
 
+class Fields(Utf8):
+    """A text's id and attributes, as a JSON object of at most `size` bytes."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(FIELDS, "json", "uint8")
+        self._size = size
+
+    def most_bytes(self, lengths: Array) -> Array:
+        return np.full_like(lengths, self._size)
+
+
 ID_CODECS: dict[str, Callable[[str, str], Codec]] = {"npy": Npy, "pth": Pth, "open-lm": JsonList}
 """By the value of --format, how the ids are stored. Every other part of tokens is an npy file."""
 
@@ -213,7 +224,8 @@ ID_CODECS: dict[str, Callable[[str, str], Codec]] = {"npy": Npy, "pth": Pth, "op
 def codecs_of(layout: Layout) -> tuple[Codec, ...]:
     """One for each member of a sample, first to last."""
     if not layout.kind.holds_tokens:
-        return (Utf8(IDS, layout.format, layout.dtype),)
+        text = Utf8(IDS, layout.format, layout.dtype)
+        return (text, Fields(layout.field_bytes)) if layout.field_bytes else (text,)
     codecs = {IDS: ID_CODECS[layout.format]}
     return tuple(codecs.get(name, Npy)(name, dtype) for name, dtype in layout.kind.parts(layout).items())
 
@@ -375,7 +387,6 @@ def parse_strictly(data: bytes, first: int, count: int, layout: Layout) -> Rows:
         if data.startswith(render(samples, first, layout)[0]):  # Else the loop below finds what is wrong.
             return samples
     kind = layout.kind
-    is_fixed = layout.length is not None and kind.holds_tokens
     view = memoryview(data)
     at = 0
     parts: dict[str, list[Array]] = {codec.column: [] for codec in codecs_of(layout)}
@@ -388,9 +399,9 @@ def parse_strictly(data: bytes, first: int, count: int, layout: Layout) -> Rows:
                 raise BadData(f"{key_of(number)}.{codec.suffix} is not where it belongs")
             parts[codec.column].append(codec.decode(view[at + HEADER_BYTES : at + HEADER_BYTES + size]))
             at += HEADER_BYTES + size + _padding(size)
-        if not kind.has_aligned_parts:
+        if not kind.has_aligned_parts or not kind.holds_tokens:
             continue
-        expected = layout.length if is_fixed else len(parts[IDS][-1])
+        expected = len(parts[IDS][-1]) if layout.length is None else layout.length
         if any(len(arrays[-1]) != expected for arrays in parts.values()):
             raise BadData(f"{key_of(number)} does not have the shape ({expected},)")
     if data[at:].strip(b"\0"):

@@ -1,14 +1,16 @@
-"""Folders that wdsbuild wrote, given as inputs: a token store is read as it is, and a built dataset is refused."""
+"""Folders that wdsbuild wrote, given as inputs: a token store is read as it is, and a dataset of tokens is refused."""
 
 import json
 import posixpath
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 from wdsbuild import storage
 from wdsbuild.errors import InputError, StorageError, UsageError, listing, printable, redact
 from wdsbuild.read.files import InputFile, StoredFile, by_origin
+from wdsbuild.read.find.text_datasets import SHARD_NAME, TextDataset
 from wdsbuild.read.find.tree import LeftOut, Tree
 from wdsbuild.read.splits import naming_only
 
@@ -45,23 +47,34 @@ def is_dataset(folder: str) -> bool:
     return bool(_DATASET_HEAD.match(_head(folder, "manifest.json")))
 
 
-def store_at(name: str, folder: str) -> StoreFolder | None:
-    """The store that the manifest in `folder` describes, if it does. One of a built dataset is refused."""
+def output_at(name: str, folder: str) -> StoreFolder | TextDataset | None:
+    """The store or the dataset that the manifest in `folder` describes, if it does. Refuses one without documents."""
     head = _head(folder, "manifest.json")
-    if _DATASET_HEAD.match(head):
+    if not _DATASET_HEAD.match(head):
+        return StoreFolder.at(name, folder) if _STORE_HEAD.match(head) else None
+    dataset = TextDataset.at(folder)
+    if dataset is None:
         raise UsageError(
-            f"{name} is a built dataset, whose documents are packed already. Build from the text that it was made of, "
-            "or keep that as a store with `wdsbuild tokenize`. To train on it, see its README.md."
+            f"{name} is a built dataset of tokens, and holds no text. Build from the text that it was made of, or from "
+            "a store of that, which `wdsbuild tokenize` makes. To train on it, see its README.md."
         )
-    return StoreFolder.at(name, folder) if _STORE_HEAD.match(head) else None
+    if dataset.is_cut:
+        raise UsageError(
+            f"{name} is a built dataset whose documents were joined and cut by --concat-text. Build from the text that "
+            "it was made of, or build it again without --concat-text."
+        )
+    return dataset
 
 
 def refuse_part(name: str, url: str) -> None:
     """Refuse the file or folder at `url` if it lies at the top of a store or a dataset, as a shell's `store/*` does."""
     folder_name = posixpath.dirname(name.rstrip("/")) or "."
     folder = posixpath.dirname(url.rstrip("/"))
-    if store_at(folder_name, folder):
+    output = output_at(folder_name, folder)
+    if isinstance(output, StoreFolder):
         raise UsageError(f"{name} is only a part of a token store. Give the store's folder, {folder_name}.")
+    if output:
+        raise UsageError(f"{name} is only a part of a built dataset. Give the dataset's folder, {folder_name}.")
     refuse_unfinished(folder_name, folder)
 
 
@@ -94,11 +107,15 @@ def store_folders(paths: Collection[str]) -> set[str]:
 
 
 def of_earlier_builds(files: Sequence[StoredFile], tree: Tree) -> LeftOut:
-    """The files of builds, finished or not, that a folder or a pattern has come across. Refuses shards of tokens."""
+    """The files of builds, finished or not, that a folder or a pattern has come across.
+
+    Of a build that was meant, shards of text are read. Shards of tokens are refused, as are those of an unfinished one.
+    """
     urls = [file.entry.url for file in files]
     with_manifest = tree.roots(urls, "manifest.json")
     finished = {root for root in with_manifest if is_dataset(root) or tree.has(root, "train.index")}
-    claimed = tree.roots((file.entry.url for file in files if file.found_in), "build.json")
+    may_be_ours = (file.entry.url for file in files if file.found_in or SHARD_NAME.fullmatch(file.entry.url))
+    claimed = tree.roots(may_be_ours, "build.json")
     roots = finished | {root for root in claimed if _CLAIM_HEAD.match(_head(root, "build.json"))}
     prefixes = tuple(f"{root}/" for root in roots)
     has_others = not all(url.startswith(prefixes) for url in urls)
@@ -111,8 +128,29 @@ def of_earlier_builds(files: Sequence[StoredFile], tree: Tree) -> LeftOut:
                 yield file.entry.url, EARLIER_BUILD
             else:
                 meant.append(file)
-        if meant and root in finished:
+        if not meant:
+            continue
+        if root not in with_manifest and any(SHARD_NAME.fullmatch(file.entry.url) for file in meant):
+            refuse_unfinished(root, root)
+        elif root in finished and (dataset := TextDataset.at(root)):
+            yield from dataset.sift(meant)
+        elif root in finished:
             _refuse_token_shards(root, meant)
+
+
+def shards_over_http(files: Sequence[StoredFile]) -> LeftOut:
+    """As `of_earlier_builds`. A server lists nothing, so a manifest is asked for only above what looks like a shard."""
+    by_folder: dict[str, list[StoredFile]] = {}
+    for file in files:
+        if shard := SHARD_NAME.fullmatch(urlsplit(file.entry.url).path):
+            steps = 2 if shard["ending"].startswith((".arrow", ".mds")) else 1  # Those lie in their split's folder.
+            url = urlsplit(file.entry.url)
+            by_folder.setdefault(url._replace(path=url.path.rsplit("/", steps)[0]).geturl(), []).append(file)
+    for folder, own in by_folder.items():
+        if not is_dataset(folder):
+            refuse_unfinished(redact(folder), folder)
+        elif dataset := TextDataset.at(folder):
+            yield from dataset.sift(own)
 
 
 def _lies_below_its_input(folder: str, file: InputFile) -> bool:
@@ -124,16 +162,14 @@ def _lies_below_its_input(folder: str, file: InputFile) -> bool:
 
 
 def _refuse_token_shards(root: str, files: Sequence[StoredFile]) -> None:
-    """Shards of text, as --tokenizer none writes them, can be read. So can a user's own files in the folder."""
+    """A user's own files in the folder can be read."""
     manifest = storage.read(storage.join(root, "manifest.json"))
-    if re.search(rb'"tokenizer":\s*"none"', manifest):
-        return
     for file in files:
         path = file.entry.url[len(root) + 1 :]
         if re.search(rb'"name":\s*' + re.escape(json.dumps(path, ensure_ascii=False).encode()), manifest):
             raise UsageError(
                 f"{file.name} is a shard of a built dataset, {root}, and is tokenized already. Build from the text "
-                "that it was made of. To train on it, see the dataset's README.md."
+                "that it was made of, or from a store of that. To train on it, see the dataset's README.md."
             )
 
 

@@ -18,11 +18,12 @@ from wdsbuild.read.find.ours import (
     EARLIER_BUILD,
     StoreFolder,
     is_dataset,
+    output_at,
     refuse_part,
     refuse_unfinished,
-    store_at,
     store_folders,
 )
+from wdsbuild.read.find.text_datasets import TextDataset
 from wdsbuild.read.find.tree import Tree
 from wdsbuild.read.unwrap.streams import HEAD_BYTES
 from wdsbuild.storage.base import Entry
@@ -69,8 +70,8 @@ def expand(path: str, exclude: Sequence[str], tree: Tree) -> list[Found]:
     braced = _BRACES.search(path)
     http = storage.is_http(url)
     found: list[Found]
-    if http and not braced and (store := _store_over_http(path, url)):
-        found = [store]
+    if http and not braced and (output := _output_over_http(path, url)):
+        found = _found_in(path, output.files(path)) if isinstance(output, TextDataset) else [output]
     elif not (braced and http) and (entry := _stat(url)):
         found = _found_in(path, _folder(path, url, exclude, tree)) if entry.is_folder else [_file(path, entry)]
     elif braced and (paths := _brace_expansion(path)) != [path]:
@@ -104,15 +105,15 @@ def expand_all(paths: Sequence[str], exclude: Sequence[str], tree: Tree) -> list
     return storage.map_stats(paths[0], lambda path: expand(path, exclude, tree), paths)
 
 
-def _store_over_http(name: str, url: str) -> StoreFolder | None:
+def _output_over_http(name: str, url: str) -> StoreFolder | TextDataset | None:
     """HTTP does not say what is a folder. So a manifest is asked for, unless the address is that of a data file."""
     named = filetypes.named(storage.basename(url))
     if (named.kind or named.compressed) and not urlsplit(name).path.endswith("/"):
         return None
-    store = store_at(name, url)
-    if not store:
+    output = output_at(name, url)
+    if not output:
         refuse_unfinished(name, url)
-    return store
+    return output
 
 
 def _stat(url: str) -> Entry | None:
@@ -204,8 +205,13 @@ def _folder(name: str, url: str, exclude: Sequence[str], tree: Tree) -> Iterator
         else:
             entries[entry.url[start:]] = entry
     tree.add_walk(url, (entry.url for entry in entries.values()))
-    if "manifest.json" in entries and (store := store_at(name, url)):
-        yield store
+    if "manifest.json" in entries and (output := output_at(name, url)):
+        yield from output.files(name) if isinstance(output, TextDataset) else [output]
+        return
+    above, split = posixpath.split(url.rstrip("/"))
+    is_split_folder = "index.json" in entries or "state.json" in entries
+    if is_split_folder and is_dataset(above) and (dataset := TextDataset.at(above)) and split in dataset.splits:
+        yield from dataset.files(posixpath.dirname(name.rstrip("/")), split)
         return
     stores = sorted(store_folders(entries), key=natural)
     if "" in stores:

@@ -1,0 +1,136 @@
+"""--tokenizer none: each document's id and attributes, which are written beside its text."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import msgspec
+import numpy as np
+
+from wdsbuild.containers.layout import TEXTS, text_rows, texts_and_fields
+from wdsbuild.errors import UsageError
+from wdsbuild.execution.runner import Runner
+from wdsbuild.pipeline.job import Job
+from wdsbuild.pipeline.plan import Planner
+from wdsbuild.pipeline.samples import PackedSamples, WindowedSamples, samples_per_batch
+from wdsbuild.pipeline.source import Source
+from wdsbuild.read.batch import SCALARS, merge_attributes
+from wdsbuild.rows import Array, Rows, offsets_of
+from wdsbuild.select.kept import Extents
+from wdsbuild.store.columns import HASH, LENGTH
+from wdsbuild.store.tokens import TokenStore
+
+ID = "id"
+
+_SECTIONS_IN_A_TASK = 8
+
+Packed = dict[str, list[PackedSamples]]
+"""Each split's samples, by source."""
+
+
+def _sources_with_fields(job: Job) -> list[Source]:
+    """If any source of whole texts has an id or an attribute, all of them: the splits must have the same columns."""
+    if not job.recipe.stores_text or job.recipe.concat_text:
+        return []
+    sources = [source for source in job.sources if not source.is_raw]
+    return sources if any(source.reading.id_key or _attributes_of(source) for source in sources) else []
+
+
+def _attributes_of(source: Source) -> list[str]:
+    return [name for name, kind in source.parser.attributes.items() if kind in SCALARS]
+
+
+def read_ids(job: Job) -> None:
+    """Where ids are written and --id-key names no field, read the field `id`."""
+    for source in _sources_with_fields(job):
+        if TEXTS.key in _attributes_of(source):
+            raise UsageError(
+                f"The attribute {TEXTS.key} has the name of the shards' own column. Leave it out of --keep."
+            )
+        reading = source.parser.reading
+        source.parser = replace(source.parser, reading=reading.replace(id_key=reading.id_key or ID))
+
+
+def with_fields(runner: Runner, job: Job, planner: Planner, packed: Packed) -> tuple[Planner, Packed]:
+    """A planner whose layouts have the fields, and samples that hold them. Without fields, those that were given."""
+    sources = _sources_with_fields(job)
+    if not sources:
+        return planner, packed
+    splits = [split for split in packed if planner.layouts[split].kind is TEXTS]
+    stores = {own.documents.source: own.documents.store for split in splits for own in packed[split]}
+    attributes = merge_attributes([store.attributes for store in stores.values()])
+    fields = {number: Fields(attributes, not job.sources[number].reading.id_key) for number in stores}
+    tasks = (
+        partial(_longest, fields[number], store[first : first + _SECTIONS_IN_A_TASK])
+        for number, store in stores.items()
+        for first in range(0, len(store), _SECTIONS_IN_A_TASK)
+    )
+    longest = max((size for _, size in runner.executor.run(tasks)), default=1)
+    types = ((ID, "text"), *attributes.items())
+    layouts = {
+        split: msgspec.structs.replace(layout, fields=types, field_bytes=longest) if split in splits else layout
+        for split, layout in planner.layouts.items()
+    }
+    described: Packed = {
+        split: [SamplesWithFields.of(own, fields[own.documents.source]) for own in packed[split]] for split in splits
+    }
+    return replace(planner, layouts=layouts), packed | described
+
+
+@dataclass(frozen=True)
+class Fields:
+    """How the fields of one source's documents are read from its store."""
+
+    attributes: Mapping[str, str]
+    """The type of each attribute of the dataset. A source that lacks one has nulls."""
+    makes_ids: bool
+    """Whether a document without an id gets the hash of its text, which does not depend on the file that it is in."""
+
+    def of(self, section: TokenStore, documents: Array) -> list[bytes]:
+        """A JSON object for each of these documents of a store that has one section."""
+        opened = section.open(0)
+        records = opened.records()
+        ids = [records.ids[position] for position in records.document_positions()[documents].tolist()]
+        if self.makes_ids and None in ids:
+            hashes = opened.documents(HASH)[0].reshape(-1, 2)[documents].tolist()
+            ids = [f"{high:016x}{low:016x}" if id is None else id for id, (high, low) in zip(ids, hashes)]
+        names = [ID, *self.attributes]
+        columns = [_values(section, name, kind, documents) for name, kind in self.attributes.items()]
+        return [msgspec.json.encode(dict(zip(names, row))) for row in zip(ids, *columns)]
+
+
+def _values(section: TokenStore, name: str, kind: str, documents: Array) -> Sequence[object]:
+    return list(section.scalars(name)[documents].tolist())
+
+
+def _longest(fields: Fields, store: TokenStore) -> Iterator[int]:
+    """The size of the longest fields in each section."""
+    for index, count in enumerate(store.sections["documents"].tolist()):
+        if count:
+            yield max(map(len, fields.of(store[index : index + 1], np.arange(count))))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SamplesWithFields(WindowedSamples):
+    """Each sample is a document's text, and then its fields."""
+
+    fields: Fields
+
+    @classmethod
+    def of(cls, samples: PackedSamples, fields: Fields) -> "SamplesWithFields":
+        return cls(**vars(samples), fields=fields)
+
+    def read(self, start: int, stop: int) -> Iterator[Rows]:
+        for position, first, last in self.around(start, stop).windows():
+            extents = self.documents.starting_between(position, position + self.window_tokens)
+            wanted = extents[max(start - first, 0) : min(stop, last) - first]
+            for run in np.split(np.arange(len(wanted)), np.flatnonzero(np.diff(wanted.section)) + 1):
+                yield from self._rows(wanted[run]) if len(run) else ()
+
+    def _rows(self, extents: Extents) -> Iterator[Rows]:
+        """`extents` lie in one section."""
+        section = self.documents.store[extents.section[:1]]
+        starts = offsets_of(section.open(0).documents(LENGTH)[0])
+        fields = self.fields.of(section, np.searchsorted(starts, extents.start, "right") - 1)
+        texts = (text for text, _ in texts_and_fields(self.documents.read(extents)))
+        return text_rows(zip(texts, fields)).slices(samples_per_batch(None))
