@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 
 from wdsbuild.errors import BadData
+from wdsbuild.read.formats.shards import from_json
 from wdsbuild.rows import IDS, MASK, PAIR_COLUMNS, SEGMENTS, SIDE, Array, Rows, join_pairs, segment_dtype, split_pair
 
 _TEXT_FORMAT = "txt"
@@ -243,7 +244,7 @@ class Texts(SampleKind):
 
     def to_sample(self, row: dict[str, Array]) -> dict[str, Any]:
         text, _, fields = row[IDS].tobytes().partition(_BEFORE_FIELDS)
-        return {self.key: text.decode(), **(msgspec.json.decode(fields) if fields else {})}
+        return {self.key: text.decode(), **(from_json(fields) if fields else {})}
 
     def filler(self) -> object:
         """What stands for a sample in a batch that is not full."""

@@ -24,8 +24,8 @@ class Dataset:
     """A split's samples by number. It is a torch map-style dataset and a Grain source; threads may share it.
 
     A sample is a dict: int64 `input_ids`, with `segment_ids` and `loss_mask` where those are stored. That mask is 0
-    for each segment's first token. Text shards give `text`, raw splits `record`, and pairs `prompt_ids`, `chosen_ids`
-    and `rejected_ids`. A look-up reads and checks the one block that holds the sample.
+    for each segment's first token. Text shards give `text` with any id and attributes, raw splits `record`, and pairs
+    `prompt_ids`, `chosen_ids` and `rejected_ids`. A look-up reads and checks the one block that holds the sample.
 
     Args:
         url: the dataset's folder or URL.

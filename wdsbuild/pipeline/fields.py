@@ -1,6 +1,7 @@
 """--tokenizer none: each document's id and attributes, which are written beside its text."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -8,21 +9,23 @@ import msgspec
 import numpy as np
 
 from wdsbuild.containers.layout import TEXTS, text_rows, texts_and_fields
-from wdsbuild.errors import UsageError
 from wdsbuild.execution.runner import Runner
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.plan import Planner
 from wdsbuild.pipeline.samples import PackedSamples, WindowedSamples, samples_per_batch
 from wdsbuild.pipeline.source import Source
-from wdsbuild.read.batch import SCALARS, merge_attributes
+from wdsbuild.read.attributes import NULL, TEXT, Attribute
+from wdsbuild.read.batch import SCALARS
+from wdsbuild.read.formats.shards import to_json
 from wdsbuild.rows import Array, Rows, offsets_of
 from wdsbuild.select.kept import Extents
 from wdsbuild.store.columns import HASH, LENGTH
-from wdsbuild.store.tokens import TokenStore
+from wdsbuild.store.tokens import TokenStore, attribute_types
 
 ID = "id"
 
 _SECTIONS_IN_A_TASK = 8
+_CLASHING = re.compile("(field_)*(id|text)")
 
 Packed = dict[str, list[PackedSamples]]
 """Each split's samples, by source."""
@@ -37,16 +40,22 @@ def _sources_with_fields(job: Job) -> list[Source]:
 
 
 def _attributes_of(source: Source) -> list[str]:
-    return [name for name, kind in source.parser.attributes.items() if kind in SCALARS]
+    computed = [name for name, kind in source.parser.attributes.items() if kind in SCALARS]
+    return [*source.parser.kept_fields, *computed]
+
+
+def _field_name(attribute: str) -> str:
+    """As in documents/, an attribute gives way to a column of our own.
+
+    >>> _field_name("score"), _field_name("id")
+    ('score', 'field_id')
+    """
+    return f"field_{attribute}" if _CLASHING.fullmatch(attribute) else attribute
 
 
 def read_ids(job: Job) -> None:
     """Where ids are written and --id-key names no field, read the field `id`."""
     for source in _sources_with_fields(job):
-        if TEXTS.key in _attributes_of(source):
-            raise UsageError(
-                f"The attribute {TEXTS.key} has the name of the shards' own column. Leave it out of --keep."
-            )
         reading = source.parser.reading
         source.parser = replace(source.parser, reading=reading.replace(id_key=reading.id_key or ID))
 
@@ -58,7 +67,8 @@ def with_fields(runner: Runner, job: Job, planner: Planner, packed: Packed) -> t
         return planner, packed
     splits = [split for split in packed if planner.layouts[split].kind is TEXTS]
     stores = {own.documents.source: own.documents.store for split in splits for own in packed[split]}
-    attributes = merge_attributes([store.attributes for store in stores.values()])
+    found = attribute_types(list(stores.values()))
+    attributes = {name: found.get(name, NULL) for source in sources for name in _attributes_of(source)}
     fields = {number: Fields(attributes, not job.sources[number].reading.id_key) for number in stores}
     tasks = (
         partial(_longest, fields[number], store[first : first + _SECTIONS_IN_A_TASK])
@@ -66,7 +76,7 @@ def with_fields(runner: Runner, job: Job, planner: Planner, packed: Packed) -> t
         for first in range(0, len(store), _SECTIONS_IN_A_TASK)
     )
     longest = max((size for _, size in runner.executor.run(tasks)), default=1)
-    types = ((ID, "text"), *attributes.items())
+    types = ((ID, TEXT), *((_field_name(name), kind) for name, kind in attributes.items()))
     layouts = {
         split: msgspec.structs.replace(layout, fields=types, field_bytes=longest) if split in splits else layout
         for split, layout in planner.layouts.items()
@@ -94,13 +104,14 @@ class Fields:
         if self.makes_ids and None in ids:
             hashes = opened.documents(HASH)[0].reshape(-1, 2)[documents].tolist()
             ids = [f"{high:016x}{low:016x}" if id is None else id for id, (high, low) in zip(ids, hashes)]
-        names = [ID, *self.attributes]
-        columns = [_values(section, name, kind, documents) for name, kind in self.attributes.items()]
-        return [msgspec.json.encode(dict(zip(names, row))) for row in zip(ids, *columns)]
+        names = [ID, *map(_field_name, self.attributes)]
+        columns = [_values(section, name, kind)[documents].tolist() for name, kind in self.attributes.items()]
+        return [to_json(dict(zip(names, row))) for row in zip(ids, *columns)]
 
 
-def _values(section: TokenStore, name: str, kind: str, documents: Array) -> Sequence[object]:
-    return list(section.scalars(name)[documents].tolist())
+def _values(store: TokenStore, name: str, kind: str) -> Attribute:
+    """Nulls if the store lacks the attribute, even if it is named as a measure is."""
+    return store.attribute(name, kind) if name in store.attributes else Attribute.nulls(store.total("documents"), kind)
 
 
 def _longest(fields: Fields, store: TokenStore) -> Iterator[int]:

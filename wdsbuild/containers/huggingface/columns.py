@@ -16,6 +16,7 @@ from wdsbuild.containers.huggingface import record_types
 from wdsbuild.containers.huggingface.record_types import Column, RecordType, Type
 from wdsbuild.containers.layout import PAIRS, RECORDS, TEXTS, Layout, text_rows, texts_and_fields
 from wdsbuild.errors import BadData, InputError
+from wdsbuild.read.formats.shards import from_json, to_json
 from wdsbuild.rows import IDS, MASK, PAIR_COLUMNS, SEGMENTS, SIDE, Array, Rows, offsets_of, pair_lengths
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ _MASK_COLUMNS = {
     "packed": (LABELS, POSITIONS, SEQ_LENGTHS),
 }
 _RECORD_TYPE_KEY = b"wdsbuild.record_type"
-_FIELD_TYPES = {"text": "string", "integer": "int64", "number": "float64", "boolean": "bool"}
+_FIELD_TYPES = {"text": "string", "integer": "int64", "number": "float64", "boolean": "bool", "null": "null"}
 
 
 @dataclass(frozen=True)
@@ -213,12 +214,12 @@ class DocumentColumns(TextColumns):
         import pyarrow
 
         _offset_buffer(samples.offsets)  # Refuses a document that is too long.
-        records = [{"text": text, **msgspec.json.decode(fields)} for text, fields in texts_and_fields(samples)]
+        records = [{"text": text, **from_json(fields)} for text, fields in texts_and_fields(samples)]
         return pyarrow.RecordBatch.from_pylist(records, self.schema)
 
     def to_rows(self, batch: "pyarrow.RecordBatch") -> Rows:
         records = batch.to_pylist()
-        return text_rows(((record.pop("text") or "").encode(), msgspec.json.encode(record)) for record in records)
+        return text_rows(((record.pop("text") or "").encode(), to_json(record)) for record in records)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import numpy as np
 
 from wdsbuild.containers.layout import MASKED_TOKENS, RECORDS, TEXTS, Layout, SampleKind, text_rows, texts_and_fields
 from wdsbuild.errors import BadData
-from wdsbuild.read.formats.shards import mds_values
+from wdsbuild.read.formats.shards import from_json, mds_values, to_json
 from wdsbuild.rows import IDS, MASK, SEGMENTS, Array, Rows, offsets_of
 from wdsbuild.storage.base import Bytes
 
@@ -206,17 +206,17 @@ class DocumentColumns(TextColumn):
     def encode(self, rows: Rows) -> EncodedSamples:
         samples = []
         for text, fields in texts_and_fields(rows):
-            values = [text, *map(msgspec.json.encode, msgspec.json.decode(fields).values())]
+            values = [text, *map(to_json, from_json(fields).values())]
             samples.append(b"".join([*map(_SIZE.pack, map(len, values)), *values]))
         return EncodedSamples(np.array(list(map(len, samples)), np.int64), partial(bytes.join, b"", samples))
 
     def decode_sample(self, sample: memoryview) -> dict[str, Array]:
         text, *values = mds_values(sample, len(self.encodings))
         try:
-            fields = dict(zip(self.layout.field_types, map(msgspec.json.decode, values)))
+            fields = dict(zip(self.layout.field_types, map(from_json, values)))
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             raise BadData("a field is not JSON") from None
-        return text_rows([(self.decode_value(text)[IDS].tobytes(), msgspec.json.encode(fields))]).columns
+        return text_rows([(self.decode_value(text)[IDS].tobytes(), to_json(fields))]).columns
 
     def most_value_bytes(self, lengths: Array) -> Array:
         room = (self.layout.field_bytes or 0) + self._ROOM_PER_FIELD * len(self.layout.field_types)

@@ -1,8 +1,9 @@
 """The tar and MDS shards that --tokenizer none writes. A sample is a record, whose text is read exactly as it is."""
 
+import math
 import re
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 
@@ -18,6 +19,26 @@ from wdsbuild.read.unwrap.archives import tar_members
 TEXT_TAR_HEAD = re.compile(rb"sample_\d{12}\.txt\0+0000644\0(0000000\0){2}\d{11}\x00{1}0{11}\0")
 """The header of our first member, which has no owner and no time."""
 MDS_NAME = re.compile(r"-\d{6,}\.mds(\.zstd)?$")
+
+from_json = msgspec.json.Decoder(float_hook=float).decode
+"""Reads what `to_json` writes."""
+
+
+def to_json(value: object) -> bytes:
+    """A text's fields, or one of them. JSON has no infinity, so that is a number which readers round to it.
+
+    >>> to_json({"perplexity": math.inf}), from_json(b"-1e999")
+    (b'{"perplexity":1e999}', -inf)
+    """
+    data = msgspec.json.encode(value)
+    if b"null" not in data:  # msgspec writes an infinity as that.
+        return data
+    if isinstance(value, Mapping):
+        return msgspec.json.encode({name: _INFINITIES.get(own, own) for name, own in value.items()})
+    return msgspec.json.encode(_INFINITIES.get(value, value))
+
+
+_INFINITIES: dict[object, msgspec.Raw] = {math.inf: msgspec.Raw(b"1e999"), -math.inf: msgspec.Raw(b"-1e999")}
 
 _Sample = tuple[bytes | None, bytes]
 """Its text in UTF-8, if it has one, and all else as JSON."""
@@ -37,7 +58,7 @@ class ShardSamples(Fragment):
 
 def _record(text: bytes | None, rest: bytes) -> object:
     try:
-        return msgspec.json.decode(rest) if text is None else {"text": text.decode(), **msgspec.json.decode(rest)}
+        return from_json(rest) if text is None else {"text": text.decode(), **from_json(rest)}
     except (ValueError, TypeError, RecursionError) as error:
         return BadData(f"the sample is damaged ({first_line(error)}). Copy the shard again")
 
