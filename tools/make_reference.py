@@ -54,7 +54,7 @@ Every name here is public, and keeps working in later releases. `import wdsbuild
 [Options](options.md) lists the keywords of `build` and `tokenize`."""
 
 API = {
-    "Building": ("build", "tokenize", "verify", "trace"),
+    "Building": ("build", "tokenize", "stats", "verify", "trace"),
     "Loading": ("Loader", "torch.loader", "jax.loader", "Dataset", "webdataset", "stream"),
     "Parts for a loop of your own": ("Reader", "Tokenizer", "Buffer", "ShardWriter"),
     "Errors": ("Error",),

@@ -17,6 +17,7 @@ __all__ = [
     "Tokenizer",
     "__version__",
     "build",
+    "stats",
     "stream",
     "tokenize",
     "trace",
@@ -35,6 +36,7 @@ _HOMES = {
     "Tokenizer": "encode.tokenizing.tokenizer",
     "__version__": "version",
     "build": "pipeline.build",
+    "stats": "inspection.stats",
     "stream": "loading.streaming",
     "tokenize": "pipeline.make_store",
     "trace": "inspection.trace",
@@ -46,6 +48,7 @@ if TYPE_CHECKING:
     from wdsbuild.containers.webdataset.writer import ShardWriter
     from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
     from wdsbuild.errors import Error
+    from wdsbuild.inspection.stats import stats
     from wdsbuild.inspection.trace import trace
     from wdsbuild.inspection.verify import verify
     from wdsbuild.loading.dataset import Dataset

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import TextIO, cast
 
-from wdsbuild.errors import Error
+from wdsbuild.errors import Error, printable
 
 
 def show(text: str) -> None:
@@ -22,6 +22,11 @@ def show(text: str) -> None:
         if isinstance(error, BrokenPipeError):
             raise
         raise Error(f"Cannot write to standard output: {error.strerror}. Send it elsewhere.") from None
+
+
+def one_line(text: str) -> str:
+    """A user's text, with its line feeds and other control codes spelled out."""
+    return printable(text).replace("\n", "\\n")
 
 
 @contextmanager

@@ -197,7 +197,16 @@ def _parsers() -> dict[str, argparse.ArgumentParser]:
     inspect = command("inspect", commands.run_inspect, "show a dataset's summary and decoded samples")
     inspect.add_argument("--split", metavar="NAME", help="the split to show samples of (default: train)")
     inspect.add_argument("--start", type=_whole, default=0, metavar="N", help="the first sample (default: 0)")
-    inspect.add_argument("--samples", type=_whole, default=2, metavar="N", help="how many (default: 2)")
+    inspect.add_argument("--samples", type=_whole, metavar="N", help="how many (default: 2, or 5 with --dropped)")
+    inspect.add_argument(
+        "--dropped", metavar="REASON", help="show dropped records instead: those of a fate, or of a detail or its start"
+    )
+    stats = command("stats", commands.run_stats, "count documents and tokens, by an attribute or under a filter")
+    _completes_paths(stats.add_argument("path", metavar="DIR", help="a dataset, a store, or a folder of stores"))
+    stats.add_argument("--by", metavar="NAME", help="an attribute, to count by its values or quantiles")
+    stats.add_argument(
+        "--where", action="append", default=[], metavar="EXPR", help="count only where this holds; may be repeated"
+    )
     verify = command("verify", commands.run_verify, "check every checksum, count, shape and id")
     index = command("index", commands.run_index, "write the lists of shards for where a dataset lies")
     index.add_argument(
@@ -208,7 +217,7 @@ def _parsers() -> dict[str, argparse.ArgumentParser]:
     diff = command("diff", commands.run_diff, "check that neither of two datasets trains on what the other holds out")
     for name, metavar in (("first", "A"), ("second", "B")):
         _completes_paths(diff.add_argument(name, metavar=metavar, help="a dataset's folder or URL"))
-    for parser in (build, tokenize, inspect, verify, trace, diff):
+    for parser in (build, tokenize, inspect, stats, verify, trace, diff):
         parser.add_argument("--json", dest="as_json", action="store_true", help="print the result as JSON")
     report = command("report", commands.run_report, "describe a dataset in one web page")
     out = report.add_argument("--out", default="report.html", metavar="FILE", help="the page (default: report.html)")
@@ -227,6 +236,7 @@ def _add_trace_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--global-batch", type=_whole, metavar="B", help="the samples of a step, over all ranks")
     parser.add_argument("--seed", type=_whole, metavar="N", help="the Loader's seed (default: 0)")
     parser.add_argument("--epoch", type=_whole, metavar="N", help="count --step within this epoch, not the whole run")
+    parser.add_argument("--text", action="store_true", help="show the text of each piece")
 
 
 def _add_build_options(parser: argparse.ArgumentParser, shown: Collection[str], short: Overview) -> None:

@@ -49,14 +49,34 @@ def _unescaped(options: dict[str, Any]) -> dict[str, Any]:
     return options | {name: re.sub(r"\\([nt\\])", lambda match: _ESCAPES[match[1]], options[name]) for name in escaped}
 
 
-def run_inspect(dataset: str, split: str | None, start: int, samples: int, as_json: bool) -> None:
+def run_inspect(
+    dataset: str, split: str | None, start: int, samples: int | None, dropped: str | None, as_json: bool
+) -> None:
+    if dropped is not None:
+        if split is not None:
+            raise UsageError("--dropped looks at the records of every split. Leave --split out.")
+        _show_dropped(dataset, dropped, start, 5 if samples is None else samples, as_json)
+        return
     from wdsbuild import storage
     from wdsbuild.inspection import inspect, stores
     from wdsbuild.read.find.ours import is_store
 
     inspector = stores if is_store(storage.absolute(dataset)) else inspect
-    found = inspector.inspect(dataset, split, start, samples)
+    found = inspector.inspect(dataset, split, start, 2 if samples is None else samples)
     show(json.dumps(found, indent=2) if as_json else inspector.as_text(found))
+
+
+def _show_dropped(dataset: str, reason: str, start: int, count: int, as_json: bool) -> None:
+    from wdsbuild.inspection import dropped
+
+    records = dropped.dropped_records(dataset, reason, start, count)
+    show(json.dumps(records, indent=2) if as_json else dropped.as_text(records))
+
+
+def run_stats(path: str, by: str | None, where: list[str], as_json: bool) -> None:
+    from wdsbuild.inspection import stats
+
+    show(json.dumps(stats.stats(path, by, where), indent=2) if as_json else stats.as_text(path, by, where))
 
 
 def run_verify(dataset: str, as_json: bool) -> None:
@@ -96,6 +116,7 @@ def run_trace(
     global_batch: int | None,
     seed: int | None,
     epoch: int | None,
+    text: bool,
     as_json: bool,
 ) -> None:
     from wdsbuild.inspection import trace
@@ -105,7 +126,7 @@ def run_trace(
     if id is not None:
         if split is not None:
             raise UsageError("--id looks in every split. Leave --split out.")
-        documents = trace.trace_id(dataset, id)
+        documents = trace.trace_id(dataset, id, text)
         show(json.dumps(documents, indent=2) if as_json else trace.documents_as_text(documents))
         return
     split = split or TRAIN
@@ -113,7 +134,7 @@ def run_trace(
         if not global_batch:
             raise UsageError("--step needs --global-batch: the Loader's batch_size times its world_size.")
         sample = trace.step_samples(dataset, split, step, global_batch, seed or 0, epoch)
-    pieces = trace.trace(dataset, sample or [], split)
+    pieces = trace.trace(dataset, sample or [], split, text=text)
     show(json.dumps(pieces, indent=2) if as_json else trace.pieces_as_text(pieces, split))
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import msgspec
 import numpy as np
 
 from wdsbuild import storage
 from wdsbuild.containers.base import StoredSplit, key_of
-from wdsbuild.containers.layout import PAIRS, Role, kind_of_tokens
+from wdsbuild.containers.layout import FIELDS, PAIRS, Role, kind_of_tokens
 from wdsbuild.dataset import manifest as manifests
 from wdsbuild.dataset.manifest import TOKENIZER_FOLDER
 from wdsbuild.dataset.opened import OpenDataset
@@ -18,9 +18,9 @@ from wdsbuild.dataset.provenance.lookup import Piece, Provenance
 from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
 from wdsbuild.errors import BadData, DamagedError, UsageError, printable, redact
 from wdsbuild.inspection import summary
-from wdsbuild.inspection.trace import origin_of
 from wdsbuild.loading.collate import infer_segments
 from wdsbuild.rows import IDS, SEGMENTS, Array
+from wdsbuild.terminal import one_line
 
 # Samples as text, in stretches that each belong to one document and are all trained, masked or padding.
 
@@ -40,6 +40,8 @@ class DecodedSample(TypedDict):
     stretches: list[Stretch]
     pieces: list[Piece]
     """The origin of each document in turn. Empty if the dataset has no provenance."""
+    fields: NotRequired[dict[str, Any]]
+    """The id and the attributes of a text sample that has any."""
 
 
 class SampleDecoder:
@@ -63,16 +65,32 @@ class SampleDecoder:
     def text(self, ids: Sequence[int]) -> str:
         return self._tokenizer.decode(np.array(ids, np.int64))
 
+    def texts(self, split: StoredSplit, number: int, ranges: Sequence[tuple[int, int]]) -> list[str]:
+        """The text of some ranges of a sample, which count in its layout's unit."""
+        with self._dataset.reading():
+            columns = self._read(split, number)
+        if split.layout.kind.holds_tokens:
+            return [self._tokenizer.decode(columns[IDS][start:stop]) for start, stop in ranges]
+        utf8 = split.layout.kind.to_parts(columns)[IDS].tobytes()
+        if split.layout.unit == "characters":
+            text = utf8.decode(errors="replace")
+            return [text[start:stop] for start, stop in ranges]
+        return [utf8[start:stop].decode(errors="replace") for start, stop in ranges]
+
     def sample(self, split: StoredSplit, number: int) -> DecodedSample:
         with self._dataset.reading():
             columns = self._read(split, number)
             pieces = self._provenance.pieces(split.name, [number]) if self._provenance else []
+        sample = DecodedSample(split=split.name, key=key_of(number), stretches=[], pieces=pieces)
         if split.layout.kind.holds_tokens:
-            stretches = stretches_of(self._tokenizer, columns, self._segments(split, columns, pieces))
-        else:
-            text = columns[IDS].tobytes().decode(errors="replace")
-            stretches = [{"document": 1, "role": "text", "tokens": len(text), "text": text}]
-        return {"split": split.name, "key": key_of(number), "stretches": stretches, "pieces": pieces}
+            sample["stretches"] = stretches_of(self._tokenizer, columns, self._segments(split, columns, pieces))
+            return sample
+        parts = split.layout.kind.to_parts(columns)
+        text = parts[IDS].tobytes().decode(errors="replace")
+        sample["stretches"] = [Stretch(document=1, role="text", tokens=len(text), text=text)]
+        if len(parts.get(FIELDS, ())):
+            sample["fields"] = msgspec.json.decode(parts[FIELDS].tobytes())
+        return sample
 
     def _read(self, split: StoredSplit, number: int) -> dict[str, Array]:
         """A sample's columns. A container may read one sample without its shard's checksum, so the ids are checked."""
@@ -118,6 +136,13 @@ def _stretch(tokenizer: Tokenizer, ids: Array, document: int, role: Role) -> Str
     return Stretch(document=document, role=role, tokens=len(ids), text=tokenizer.decode(ids))
 
 
+def origin_of(document: Mapping[str, Any]) -> str:
+    """A piece's or a row's origin, on one line."""
+    named = f", id {document['id']!r}" if document["id"] is not None else ""
+    source = "" if document["source"] == document["file"] else f" (source {document['source']})"
+    return one_line(f"{document['file']}, record {document['record']}{named}{source}")
+
+
 def lines_with_margin(stretch: Stretch) -> Iterator[str]:
     """A stretch's lines, for a terminal. The margin keeps a document from passing for one of our own lines."""
     width = 8 if stretch["role"] in PAIRS.roles else 7
@@ -157,6 +182,8 @@ def _sample_lines(sample: DecodedSample) -> Iterator[str]:
             continue
         if role == "text":
             yield from (f"--- {origin} ---" for origin in origins)
+            if "fields" in sample:
+                yield one_line(", ".join(f"{name} = {value!r}" for name, value in sample["fields"].items()))
         elif stretch["document"] != document:
             document = stretch["document"]
             size = sum(other["tokens"] for other in stretches if other["document"] == document)

@@ -2,14 +2,14 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from functools import partial
 from typing import NamedTuple
 
 import jinja2
 import msgspec
+import numpy as np
 
 from wdsbuild import storage
 from wdsbuild.dataset import manifest as manifests
@@ -18,14 +18,18 @@ from wdsbuild.dataset.opened import OpenDataset
 from wdsbuild.dataset.provenance.funnel import FUNNEL, Example, Excerpt, Funnel
 from wdsbuild.dataset.provenance.funnel import load as load_funnels
 from wdsbuild.dataset.publish import load_inputs
-from wdsbuild.errors import BadData, DamagedError, UsageError, human_bytes, printable, redact
+from wdsbuild.errors import BadData, DamagedError, UsageError, human_bytes, masked, printable, redact
 from wdsbuild.inspection import stores, summary
+from wdsbuild.inspection.distribution import Bin, Weighted, distribution
+from wdsbuild.inspection.dropped import text_of
 from wdsbuild.inspection.inspect import DecodedSample, SampleDecoder
-from wdsbuild.read.documents import Origin, Skip
+from wdsbuild.inspection.population import DatasetPopulation, Population, StorePopulation
+from wdsbuild.read.attributes import TEXT
+from wdsbuild.read.documents import Origin
 from wdsbuild.read.find.ours import is_store
-from wdsbuild.read.mappers import TextMapper
 from wdsbuild.read.places import InputLocations, Unreachable, records_at
 from wdsbuild.store.manifest import OpenStore
+from wdsbuild.terminal import one_line
 
 _SAMPLES_PER_SPLIT = 3
 _STRETCH_CHARACTERS = 4000
@@ -97,6 +101,7 @@ def render(folder: str) -> str:
         lengths=_length_bars(manifest.ledger.length_histogram),
         shard_charts=[_shard_chart(name, split, run) for name, split in manifest.splits.items() if split.shards],
         funnels=shown_funnels(_load_funnels(folder), load_inputs(folder), decoder.text),
+        distributions=_distributions(DatasetPopulation(dataset, folder)) if manifest.provenance_version else [],
         samples=_samples(dataset, decoder),
     )
 
@@ -114,6 +119,7 @@ def _render_store(store: OpenStore) -> str:
         record_flow=_flow_rows(("kept", {"kept": counts.documents}), ("lost", skipped)),
         matches=counts.tally.top_matches(TOP_MATCHES),
         lengths=_length_bars(counts.length_histogram),
+        distributions=_distributions(StorePopulation([store], store.url)),
         documents=[(stores.title_of(one), one["stretches"]) for one in stores.decoded(store, numbers)],
     )
 
@@ -210,6 +216,59 @@ def _shortened(text: str) -> str:
     return f"{text[:half]}\n[… {len(text) - 2 * half:,} characters left out …]\n{text[-half:]}"
 
 
+# Each attribute's distribution, kept beside dropped.
+
+
+_MOST_TEXTS = 12
+_MOST_RECORDS = 5_000_000
+"""Of more records than this, evenly spaced parts are counted."""
+
+
+class _DistributionRow(NamedTuple):
+    """The percentages are of the row that has the most records."""
+
+    label: str
+    kept: int
+    dropped: int
+    kept_percent: float
+    dropped_percent: float
+
+
+class _Distribution(NamedTuple):
+    name: str
+    rows: list[_DistributionRow]
+    counted: int
+    total: int
+    """How many records the rows count, and how many there are."""
+
+
+def _distributions(population: Population) -> list[_Distribution]:
+    stride = math.ceil(population.total_records / _MOST_RECORDS) or 1
+
+    def read(name: str) -> Iterator[Weighted]:
+        for values, is_kept in population.records(name, stride):
+            yield Weighted(values, np.stack([np.ones(len(values), np.int64), is_kept]))
+
+    shown = []
+    for name, kind in population.attributes.items():
+        bins = distribution(partial(read, name), kind, _MOST_TEXTS)
+        counts = [row for one in bins for row in _kept_and_dropped(one, kind)]
+        sizes = [kept + dropped for _, kept, dropped in counts]
+        scale = 100 / max(sizes, default=1)
+        rows = [_DistributionRow(label, kept, lost, scale * kept, scale * lost) for label, kept, lost in counts]
+        shown.append(_Distribution(name, rows, sum(sizes), population.total_records))
+    return shown
+
+
+def _kept_and_dropped(one: Bin, kind: str) -> list[tuple[str, int, int]]:
+    """The rows for a bin. A record that was dropped as it was read leaves no text behind, not even an attribute."""
+    records, kept = one.counts
+    label = one_line(one._replace(value=masked(one.value)).label)
+    if kind == TEXT and one.kind == "null":
+        return [row for row in ((label, kept, 0), ("(not recorded)", 0, records - kept)) if any(row[1:])]
+    return [(label, kept, records - kept)]
+
+
 # What the report shows of each source's funnel.
 
 
@@ -279,23 +338,11 @@ def _read(origins: Sequence[str], inputs: Sequence[InputLocations]) -> _Texts:
         file, _, number = origin.rpartition(", record ")
         places[origin] = Origin(file, int(number)) if number.isdecimal() else Origin("", 0)
     found = records_at(inputs, places.values(), _MOST_BYTES)
-    text_keys = [located.text_key for located in inputs if located.text_key]
-    return {origin: _start_of(found[place], text_keys) for origin, place in places.items()}
+    return {origin: _start_of(text_of(found[place], inputs)) for origin, place in places.items()}
 
 
-def _start_of(record: object, text_keys: Sequence[str]) -> str | Unreachable:
-    """The start of a record's text; or of its JSON, if it has none."""
-    if isinstance(record, Unreachable):
-        return record
-    for key in text_keys:
-        with suppress(Skip, BadData):
-            return redact(TextMapper(key)(record)[:_EXCERPT_CHARACTERS])
-    if isinstance(record, str | BadData):
-        return redact(str(record)[:_EXCERPT_CHARACTERS])
-    try:
-        return redact(msgspec.json.encode(record, enc_hook=str).decode()[:_EXCERPT_CHARACTERS])
-    except (TypeError, ValueError, RecursionError):
-        return Unreachable("it cannot be written as JSON")
+def _start_of(text: str | Unreachable) -> str | Unreachable:
+    return text if isinstance(text, Unreachable) else redact(text[:_EXCERPT_CHARACTERS])
 
 
 def _funnel_view(funnel: Funnel, show: Callable[[Example], ExampleView]) -> FunnelView:

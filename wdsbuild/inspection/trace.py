@@ -12,13 +12,19 @@ from wdsbuild.containers.webdataset.container import WebDataset
 from wdsbuild.dataset.opened import OpenDataset
 from wdsbuild.dataset.provenance.lookup import Piece, Provenance
 from wdsbuild.errors import UsageError, printable
+from wdsbuild.inspection.inspect import SampleDecoder, origin_of
 from wdsbuild.loading.phase import Phase, SamplerConfig
 from wdsbuild.loading.sampler import BatchSampler, DatasetShape
 from wdsbuild.options.table import TRAIN
+from wdsbuild.terminal import one_line
 
 
 def trace(
-    url: str | os.PathLike[str], samples: SupportsIndex | Iterable[SupportsIndex], split: str = TRAIN
+    url: str | os.PathLike[str],
+    samples: SupportsIndex | Iterable[SupportsIndex],
+    split: str = TRAIN,
+    *,
+    text: bool = False,
 ) -> list[Piece]:
     """Where the tokens of some samples came from, as a dict for each piece of a document.
 
@@ -29,12 +35,15 @@ def trace(
         url: the dataset's folder, local or remote.
         samples: the number of a sample within its split, or several.
         split: the split's name.
+        text: whether to add each piece's `text`, decoded from the shards.
 
     >>> import wdsbuild
     >>> records = [{"text": "Rain fell.", "name": "rain"}, {"text": "It stopped.", "name": "dry"}]
     >>> _ = wdsbuild.build(records, "days", tokenizer="bytes", seq_len=8, validation_frac=0, id_key="name", quiet=True)
     >>> [(piece["id"], piece["offset"], piece["start"], piece["stop"]) for piece in trace("days", 1)]
     [('rain', 8, 0, 3), ('dry', 0, 3, 8)]
+    >>> trace("days", 0, text=True)[0]["text"]
+    'Rain fel'
     """
     dataset = OpenDataset.at(url)
     count = dataset.split(split).samples
@@ -43,7 +52,20 @@ def trace(
         if not 0 <= number < count:
             raise UsageError(f"There is no sample {number:,}: {split} has {count:,}, counted from 0.")
     with dataset.reading():
-        return Provenance.of(dataset).pieces(split, numbers)
+        pieces = Provenance.of(dataset).pieces(split, numbers)
+    if text:
+        _add_texts(dataset, [(split, piece) for piece in pieces])
+    return pieces
+
+
+def _add_texts(dataset: OpenDataset, pieces: Sequence[tuple[str, Any]]) -> None:
+    """Each piece comes with its split. Neighbours from one sample share a read."""
+    decoder = SampleDecoder(dataset)
+    for (split, sample), group in groupby(pieces, lambda placed: (placed[0], placed[1]["sample"])):
+        own = [piece for _, piece in group]
+        texts = decoder.texts(dataset.split(split), sample, [(piece["start"], piece["stop"]) for piece in own])
+        for piece, text in zip(own, texts):
+            piece["text"] = text
 
 
 def _as_numbers(samples: Any) -> list[int]:
@@ -79,32 +101,24 @@ def step_samples(url: str, split: str, step: int, global_batch: int, seed: int, 
     return list(next(sampler.windows(np.arange(global_batch))).samples[0].tolist())
 
 
-def trace_id(url: str, id: str) -> list[dict[str, Any]]:
+def trace_id(url: str, id: str, text: bool = False) -> list[dict[str, Any]]:
     """The row of documents/ for each record with this id, and its `pieces`."""
     dataset = OpenDataset.at(url)
     with dataset.reading():
         documents = Provenance.of(dataset).documents_with(id)
     if not documents:
         raise UsageError(f"No record that {url} was built from has the id {id!r}.")
+    if text:
+        _add_texts(dataset, [(piece["split"], piece) for document in documents for piece in document["pieces"]])
     return documents
-
-
-def origin_of(document: Mapping[str, Any]) -> str:
-    """A piece's or a row's origin, on one line."""
-    named = f", id {document['id']!r}" if document["id"] is not None else ""
-    source = "" if document["source"] == document["file"] else f" (source {document['source']})"
-    return one_line(f"{document['file']}, record {document['record']}{named}{source}")
-
-
-def one_line(text: str) -> str:
-    return printable(text).replace("\n", "\\n")
 
 
 def pieces_as_text(pieces: Sequence[Piece], split: str) -> str:
     lines = []
     for sample, own in groupby(pieces, operator.itemgetter("sample")):
         lines.append(f"{split} sample {sample}")
-        lines += [f"  {_stretch(piece)} of {origin_of(piece)}" for piece in own]
+        for piece in own:
+            lines += [f"  {_stretch(piece)} of {origin_of(piece)}", *_text_lines(piece)]
     return "\n".join(lines)
 
 
@@ -120,6 +134,12 @@ def _document_lines(document: Mapping[str, Any]) -> Iterator[str]:
         yield f"  routed to {document['split']}; shards hold {document['used']:,} of its {document['tokens']:,} tokens"
     for piece in document["pieces"]:
         yield f"  {piece['split']} sample {piece['sample']}: {_stretch(piece)}"
+        yield from _text_lines(piece)
+
+
+def _text_lines(piece: Mapping[str, Any]) -> list[str]:
+    """A piece's text, if it has been read, behind a margin."""
+    return [f"    | {line}" for line in printable(piece["text"]).split("\n")] if "text" in piece else []
 
 
 def _stretch(piece: Mapping[str, Any]) -> str:

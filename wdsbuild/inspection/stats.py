@@ -1,0 +1,154 @@
+"""`wdsbuild stats`: the documents and tokens of a store or a dataset, by an attribute and under a filter."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from wdsbuild.errors import InputError, printable
+from wdsbuild.inspection.distribution import Bin, Read, Weighted, distribution
+from wdsbuild.inspection.population import Documents, Population, population_at
+from wdsbuild.inspection.summary import table
+from wdsbuild.options import values
+from wdsbuild.read.attributes import INTEGER, NUMBER
+from wdsbuild.terminal import one_line
+
+_MOST_TEXTS = 1000
+_MOST_TEXTS_IN_TABLE = 30
+_BAR_WIDTH = 24
+
+
+def stats(
+    path: str | os.PathLike[str], by: str | None = None, where: str | Sequence[str] | None = None
+) -> list[dict[str, Any]]:
+    """Count the documents and tokens of a store or a dataset. Each row is a dict of `value`, `documents`, `tokens`.
+
+    The counts are exact, and each document is in one row. A missing value is None. Numbers with over 32 values are
+    counted by quantile: a row then runs from its `value` to under the next row's, and has `quantile` set. Of over 1,000
+    texts, the largest have rows, and the rest share one that has `others` set.
+
+    Of a dataset, it counts the kept documents and their tokens that the shards hold. A repeated one counts once.
+
+    Args:
+        path: a dataset, a store or a folder of stores, local or remote.
+        by: an attribute. Without it there is one row, with the value None.
+        where: an expression, or several that must all hold, as for `build`.
+
+    >>> import wdsbuild
+    >>> records = [{"text": "Rain.", "lang": "en"}, {"text": "Regen.", "lang": "de"}, {"text": "Sun.", "lang": "en"}]
+    >>> _ = wdsbuild.tokenize(records, "weather", tokenizer="bytes", keep="lang", quiet=True)
+    >>> stats("weather", by="lang")
+    [{'value': 'en', 'documents': 2, 'tokens': 11}, {'value': 'de', 'documents': 1, 'tokens': 7}]
+    >>> stats("weather", where="tokens > 5")
+    [{'value': None, 'documents': 2, 'tokens': 13}]
+    """
+    population = population_at(os.fspath(path))
+    return list(map(_as_dict, _bins(population, by, values.texts(where or ()), _MOST_TEXTS)))
+
+
+def _as_dict(row: Bin) -> dict[str, Any]:
+    tokens, documents = row.counts
+    counts = {"value": row.value, "documents": documents, "tokens": tokens}
+    if row.kind == "others":
+        return counts | {"value": row.label, "others": True}
+    return counts if row.end is None else counts | {"quantile": True}
+
+
+def _bins(population: Population, by: str | None, where: Sequence[str], most_texts: int) -> list[Bin]:
+    """Their counts are tokens and documents."""
+    if by is not None:
+        name = _attribute_meant(population, by)
+        return distribution(_reader(population, name, where), population.types[name], most_texts)
+    if not where:
+        return [Bin("value", None, [population.total_tokens, population.total_documents])]
+    counts = sum((part.weights.sum(axis=1) for part in _reader(population, None, where)()), np.zeros(2, np.int64))
+    return [Bin("value", None, counts.tolist())]
+
+
+def _attribute_meant(population: Population, name: str) -> str:
+    if name in population.types:
+        return name
+    from wdsbuild.curate.columns import attributes_for
+
+    return attributes_for([name], population.types, "--by", population.description)[name]
+
+
+def _reader(population: Population, name: str | None, where: Sequence[str]) -> Read:
+    """Reads one attribute, or none, of the documents that pass the filters."""
+    names = [] if name is None else [name]
+    documents = partial(_filtered, population, names, where) if where else partial(population.documents, names)
+
+    def read() -> Iterator[Weighted]:
+        for columns, tokens in documents():
+            yield Weighted(tokens if name is None else columns[name], np.stack([tokens, np.ones_like(tokens)]))
+
+    return read
+
+
+def _filtered(population: Population, names: Sequence[str], where: Sequence[str]) -> Iterator[Documents]:
+    # These import Jinja, which takes longer than counting a small store.
+    from wdsbuild.curate.columns import attributes_for, holds
+    from wdsbuild.curate.expression import Expression
+
+    expressions = [Expression(text) for text in where]
+    used = [name for expression in expressions for name in expression.names]
+    meant = attributes_for(used, population.types, "--where", population.description)
+    for columns, tokens in population.documents({*names, *meant.values()}):
+        for expression in expressions:
+            passes, faults = holds(expression, {name: columns[meant[name]] for name in expression.names}, len(tokens))
+            if faults:
+                index, fault = min(faults.items())
+                given = ", ".join(f"{name} = {columns[meant[name]].item(index)!r:.80}" for name in expression.names)
+                raise InputError(one_line(f"{fault}{f', where {given}' if given else ''}. Mend the expression."))
+            columns, tokens = {name: column[passes] for name, column in columns.items()}, tokens[passes]
+        yield Documents(columns, tokens)
+
+
+# For a terminal.
+
+
+def as_text(path: str, by: str | None, where: Sequence[str]) -> str:
+    population = population_at(path)
+    bins = _bins(population, by, where, _MOST_TEXTS_IN_TABLE)
+    tokens, documents = (sum(row.counts[index] for row in bins) for index in range(2))
+    unit = population.unit
+    lines = [
+        f"{population.description} has {population.total_documents:,} documents and {population.total_tokens:,} {unit}."
+    ]
+    if where:
+        lines.append(
+            f"--where leaves {documents:,} documents ({_share(documents, population.total_documents)}) "
+            f"and {tokens:,} {unit} ({_share(tokens, population.total_tokens)})."
+        )
+    if by is None and not where:
+        lines += ["", "Its attributes, for --by and --where:"]
+        lines += [f"  {one_line(name)} ({kind})" for name, kind in population.types.items()]
+    elif by is not None and bins:
+        is_numeric = population.types[_attribute_meant(population, by)] in (INTEGER, NUMBER)
+        lines += ["", *_table(bins, by, unit, is_numeric)]
+    return printable("\n".join(lines))
+
+
+def _table(bins: Sequence[Bin], name: str, unit: str, is_numeric: bool) -> list[str]:
+    """Numbers get a further column: the share of the tokens that a threshold at the start of the row would leave."""
+    sizes = [row.counts[0] for row in bins]
+    total = sum(sizes)
+    rows = [[one_line(name), "documents", unit, "share"]]
+    for row, size in zip(bins, sizes):
+        rows.append([one_line(row.label).replace("\t", "\\t"), f"{row.counts[1]:,}", f"{size:,}", _share(size, total)])
+    if is_numeric:
+        of_numbers = [size for row, size in zip(bins, sizes) if row.kind != "null"]
+        left = [_share(size, total) for size in accumulate(reversed(of_numbers))]
+        for cells, cell in zip(rows, ["and above", *reversed(left), ""]):
+            cells.append(cell)
+    block = "█" if (getattr(sys.stdout, "encoding", None) or "").lower().startswith("utf") else "#"
+    bars = [block * max(round(_BAR_WIDTH * size / max(sizes)), 1) if size else "" for size in sizes]
+    return [f"{line}  {bar}".rstrip() for line, bar in zip(table(rows), ["", *bars])]
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part / (whole or 1):.1%}"
