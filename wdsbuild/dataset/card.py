@@ -6,6 +6,7 @@ import re
 import xxhash
 
 from wdsbuild import storage
+from wdsbuild.containers.huggingface.columns import FIELD_DTYPES
 from wdsbuild.containers.huggingface.parquet import DEFAULT_CONFIG, Parquet, config_name, split_name
 from wdsbuild.dataset.manifest import CARD, Manifest
 
@@ -73,7 +74,22 @@ def _configs(manifest: Manifest) -> str:
             stem, _, ending = manifest.splits[name].shards[0].name.rpartition("000000")
             sections.append(f"  - split: {json.dumps(split_name(name))}")
             sections.append(f"    path: {json.dumps(stem + '[0-9]' * 6 + ending)}")
-    return "\n".join(["configs:", *sections, ""])
+    return "\n".join(["configs:", *sections, *_features(manifest), ""])
+
+
+def _features(manifest: Manifest) -> list[str]:
+    """The types of the fields in tar shards. load_dataset would guess them from five samples, which may have nulls."""
+    fields = manifest.splits[manifest.main_split].layout.field_types
+    if not fields or isinstance(manifest.container, Parquet):
+        return []
+    struct = [{"name": name, "dtype": FIELD_DTYPES[kind]} for name, kind in fields.items()]
+    features: list[object] = [{"name": name, "dtype": "string"} for name in ("txt", "__key__", "__url__")]
+    features.append({"name": "json", "struct": struct})
+    return [
+        "dataset_info:",
+        f'- config_name: "{DEFAULT_CONFIG}"',
+        f"  features: {json.dumps(features, ensure_ascii=False)}",
+    ]
 
 
 def _fingerprint(manifest: Manifest, splits: list[str]) -> str:

@@ -28,6 +28,8 @@ POSITIONS = "position_ids"
 SEQ_LENGTHS = "seq_lengths"
 IGNORED = -100
 """The label of a token that is not trained."""
+FIELD_DTYPES = {"text": "string", "integer": "int64", "number": "float64", "boolean": "bool", "null": "null"}
+"""What Arrow and `datasets` call each type of a text's fields."""
 
 _MASK_COLUMNS = {
     "single": (LABELS, ATTENTION),
@@ -37,7 +39,6 @@ _MASK_COLUMNS = {
     "packed": (LABELS, POSITIONS, SEQ_LENGTHS),
 }
 _RECORD_TYPE_KEY = b"wdsbuild.record_type"
-_FIELD_TYPES = {"text": "string", "integer": "int64", "number": "float64", "boolean": "bool", "null": "null"}
 
 
 @dataclass(frozen=True)
@@ -208,7 +209,7 @@ class DocumentColumns(TextColumns):
         import pyarrow
 
         types = {"text": "text"} | self.layout.field_types
-        return pyarrow.schema([(name, pyarrow.type_for_alias(_FIELD_TYPES[kind])) for name, kind in types.items()])
+        return pyarrow.schema([(name, pyarrow.type_for_alias(FIELD_DTYPES[kind])) for name, kind in types.items()])
 
     def to_batch(self, samples: Rows) -> "pyarrow.RecordBatch":
         import pyarrow
