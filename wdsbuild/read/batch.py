@@ -18,7 +18,7 @@ from wdsbuild.errors import BadData, UsageError
 from wdsbuild.read.attributes import MAX_ATTRIBUTE_CHARACTERS, are_plain, plain
 from wdsbuild.read.documents import BAD_RECORD, MAX_PROBLEMS, Content, Rendered, Several, Skip, Skipped, Tally
 from wdsbuild.read.formats.records import too_deep
-from wdsbuild.read.mappers import Mapper, is_null, value_at
+from wdsbuild.read.mappers import Mapper, is_null, text_key_of, value_at, values_at
 from wdsbuild.read.remarks import bounded
 from wdsbuild.rows import Array, offsets_of
 
@@ -120,7 +120,7 @@ class Batch:
 
     def with_attribute(self, name: str, values: Sequence[object] | Array) -> "Batch":
         """The batch with a value of this attribute for each document."""
-        column = values if isinstance(values, np.ndarray) else np.array(values, object)
+        column = values if isinstance(values, np.ndarray) else np.fromiter(values, object, len(values))
         return replace(self, attributes=self.attributes | {name: column})
 
     def apply(self, function: Callable[[object], Item]) -> tuple["Batch", list[Item]]:
@@ -158,6 +158,11 @@ class Batch:
         """The batch with the content of each record. Those that have none, such as an empty text, are dropped."""
         if self.contents or self.mapper is None:
             return self
+        if (text_key := text_key_of(self.mapper)) and self.records and type(self.records[0]) is dict:
+            with suppress(BadData):
+                texts = values_at(self.records, text_key)
+                if set(map(type, texts)) == {str} and all(texts):
+                    return replace(self, contents=texts)
         batch, contents = self.apply(self.mapper)
         return replace(batch, contents=contents)
 
@@ -166,7 +171,7 @@ class Batch:
         batch = self
         for path in self.kept_fields:
             try:
-                values = [value_at(record, path) for record in batch.records]
+                values = values_at(batch.records, path)
             except BadData:
                 values = None
             if values is None or not are_plain(values):

@@ -39,6 +39,10 @@ class Fragment(ABC):
     def place(self, offset: int, /) -> str:
         """Where a record is, for messages, such as "a.csv, line 7"."""
 
+    def all_records(self) -> list[object] | None:
+        """What `records` gives, without the offsets, if the format can decode that in one call and none is bad."""
+        return None
+
     def texts(self, text_key: str) -> Sequence[Text | None] | None:
         """The fast path: every record's text in one call. It may raise UnicodeError.
 

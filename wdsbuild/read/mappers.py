@@ -1,8 +1,9 @@
 """Mappers, which map a record to the content that is encoded, and the look-up of a field by its path."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from operator import itemgetter
+from typing import Any, Protocol, TypeVar
 
 from wdsbuild.errors import BadData, listing
 from wdsbuild.long_text import LongText, Text
@@ -193,6 +194,22 @@ def value_at(record: object, path: str) -> object:
         return field(record, path)
     except KeyError:
         return None
+
+
+def values_at(records: Sequence[Any], path: str) -> list[Any]:
+    """`value_at` of each record. It is quick where they are dictionaries that spell their keys as the path does."""
+    values = list(records)
+    for step in path.split("."):
+        if set(map(type, values)) != {dict}:
+            return [value_at(record, path) for record in records]
+        try:
+            values = list(map(itemgetter(step), values))
+        except KeyError:
+            others = set().union(*values) - {step}
+            if "." in path or matching(others, [step]):
+                return [value_at(record, path) for record in records]
+            return [value.get(step) for value in values]
+    return values
 
 
 def fields_of(record: object) -> Iterator[str]:

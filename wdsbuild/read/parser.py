@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -30,7 +31,6 @@ def note_fields(batch: Batch, paths: Sequence[str], text_key: str) -> Batch:
     notes = Tally()
     notes.add(batch.notes or Tally())
     lacking = list(paths)
-    positions = iter(batch.positions())
 
     def look_at(record: object) -> None:
         nonlocal lacking
@@ -44,6 +44,11 @@ def note_fields(batch: Batch, paths: Sequence[str], text_key: str) -> Batch:
         if found or others:
             notes.add(Tally(found_fields=found, other_fields=others))
 
+    with suppress(BadData):
+        if batch.records and all(_has(batch.records[0], path) for path in paths):
+            notes.add(Tally(found_fields=lacking))
+            return replace(batch, notes=notes)
+    positions = iter(batch.positions())
     batch, _ = batch.apply(look_at)
     return replace(batch, notes=notes)
 
@@ -167,18 +172,26 @@ class Parser:
         batch.mapper = self.mapper
         batch.kept_fields = self.kept_fields
         batch.stops_at_fault = self.reading.on_error != "skip"
-        places = []
         # The name of an archive's member may have partitions of its own.
         partitions = partitions_of([fragment.name])[0] | partitions if text_key is None else {}
-        for place, record in records(fragment, text_key) if texts is None else enumerate(texts):
-            places.append(place)
-            batch.records.append(self._with_partitions(record, partitions) if partitions else record)
-            if batch.stops_at_fault and isinstance(record, BadData):
-                break
-        batch.count = len(places)
+        whole = fragment.all_records() if text_key is None else None
+        places = []
+        if whole is not None:
+            batch.records = whole
+        else:
+            for place, record in records(fragment, text_key) if texts is None else enumerate(texts):
+                places.append(place)
+                batch.records.append(record)
+                if batch.stops_at_fault and isinstance(record, BadData):
+                    break
+        if partitions:
+            batch.records = [self._with_partitions(record, partitions) for record in batch.records]
+        batch.count = len(batch.records)
         batch = self._run_record_steps(batch)
 
         faults = sorted(batch.faults.items())[:MAX_PROBLEMS]
+        if faults and whole is not None:
+            places = [place for place, _ in records(fragment)]
         problems = {position: sentence(fragment.place(places[position]), fault) for position, fault in faults}
         error = None
         if faults and batch.stops_at_fault:
@@ -206,10 +219,10 @@ class Parser:
         if id_key and self.rewrites_records:
             for position, record in zip(batch.positions(), batch.records):
                 batch.ids[position] = _id_of(record, id_key) or batch.ids[position]
-        if self.kept_fields:
+        if self.reading.text_key in self.kept_fields:
             batch.records = [as_fields(record, self.reading.text_key) for record in batch.records]
-            if self.rewrites_records:
-                batch = note_fields(batch, self.kept_fields, self.reading.text_key)
+        if self.kept_fields and self.rewrites_records:
+            batch = note_fields(batch, self.kept_fields, self.reading.text_key)
         batch = batch.with_contents().with_kept_fields()
         if surrogates:  # Those of dropped records do not count.
             batch.surrogates = {position: surrogates[position] for position in surrogates.keys() & batch.positions()}

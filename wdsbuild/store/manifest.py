@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -16,6 +17,7 @@ from wdsbuild.options import values
 from wdsbuild.options.table import Reading
 from wdsbuild.read.find.ours import SECTION_FOLDER, SECTION_NAME, SECTION_TABLE
 from wdsbuild.rows import Array
+from wdsbuild.store.old_bytes import BytesFromIds
 from wdsbuild.store.section import STORE_VERSION, Counts, upgrade_counts
 from wdsbuild.store.tokens import SECTION, Folder, TokenStore
 
@@ -124,9 +126,16 @@ class OpenStore:
         sections = decode_table(data)
         if not all(SECTION_NAME.fullmatch(section.decode(errors="replace")) for section in sections["name"]):
             raise damaged(table, "it names a file that is no section")
-        folder = Folder(storage.join(url, SECTION_FOLDER), REMEDY)
-        tokens = TokenStore(manifest.columns, (folder,), sections, forms=manifest.counts.forms)
-        return cls(name, url, manifest, tokens)
+        info = manifest.tokenizer
+        count_bytes = BytesFromIds(
+            name=name,
+            tokenizer_name=info.name,
+            tokenizer_files=partial(_tokenizer_files, url, info.files),
+            wrapping_ids=tuple(id for id in (info.bos_id, info.eos_id) if id is not None),
+            has_examples=any(map(manifest.options.get, ("chat", "template", "preference"))),
+        )
+        folder = Folder(storage.join(url, SECTION_FOLDER), REMEDY, count_bytes)
+        return cls(name, url, manifest, TokenStore(manifest.columns, (folder,), sections, forms=manifest.counts.forms))
 
     @property
     def reading(self) -> Reading:
@@ -150,15 +159,11 @@ class OpenStore:
 
     def read_copy(self, name: str) -> bytes:
         """One of `copies`, checked."""
-        url = storage.join(self.url, name)
-        data = _read(url)
-        if hashlib.sha256(data).hexdigest() != self.copies[name]:
-            raise damaged(url, "it fails its checksum")
-        return data
+        return _read_copy(storage.join(self.url, name), self.copies[name])
 
     def tokenizer_files(self) -> dict[str, bytes]:
         """By base name."""
-        return {name: self.read_copy(f"{TOKENIZER_FOLDER}/{name}") for name in self.manifest.tokenizer.files}
+        return _tokenizer_files(self.url, self.manifest.tokenizer.files)
 
     def copy_problems(self) -> list[tuple[str, str]]:
         """Each of `copies` that is damaged, and its fault."""
@@ -169,6 +174,17 @@ class OpenStore:
             except DamagedError as error:
                 problems.append((name, error.fault))
         return problems
+
+
+def _tokenizer_files(folder: str, sha256s: dict[str, str]) -> dict[str, bytes]:
+    return {name: _read_copy(storage.join(folder, f"{TOKENIZER_FOLDER}/{name}"), sha256s[name]) for name in sha256s}
+
+
+def _read_copy(url: str, sha256: str) -> bytes:
+    data = _read(url)
+    if hashlib.sha256(data).hexdigest() != sha256:
+        raise damaged(url, "it fails its checksum")
+    return data
 
 
 def _read(url: str) -> bytes:

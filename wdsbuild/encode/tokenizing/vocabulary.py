@@ -194,9 +194,9 @@ class Vocabulary:
         id: int | None = self.ids.get(token) if isinstance(token, str) else self._settings.get("unk_id")
         if self.byte_level and id in (self.role_id("bos_token"), self.role_id("eos_token")):
             return None
-        return None if self._spells_any_text() else id
+        return None if self.spells_any_text() else id
 
-    def _spells_any_text(self) -> bool:
+    def spells_any_text(self) -> bool:
         if self.kind not in ("BPE", "Unigram"):  # The others give up on a whole word.
             return False
         if self._settings.get("byte_fallback"):

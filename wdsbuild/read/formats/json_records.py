@@ -57,6 +57,15 @@ class Lines(Fragment):
     def records(self, text_key: str | None) -> Iterator[tuple[int, object]]:
         return _json_records(self.data, _text_decoder(text_key))
 
+    def all_records(self) -> list[object] | None:
+        if len(self.data) > MAX_BRACKETS:
+            return None
+        try:
+            found: list[object] = _ANY_JSON.decode_lines(self.data)
+        except _JSON_ERRORS:
+            return None
+        return found if len(found) == self.count else None
+
     def texts(self, text_key: str) -> Sequence[Text | None] | None:
         decoder = _text_decoder(text_key)
         if decoder is None:
