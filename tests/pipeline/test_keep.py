@@ -181,7 +181,7 @@ def test_a_limit_gives_the_same_from_a_store(small_units, tmp_path, limit):
     corpus = save(tmp_path / "a.jsonl", records_of(range(900)))
     options = {"keep": "x", "where": "x % 3", "tokenizer": "bytes"}
     stored(corpus, tmp_path / "store", **options)
-    build = BUILD | {"validation_frac": 0.3, "limit": limit, "workers": 2}
+    build = BUILD | {"validation_frac": 0.3, "limit": limit}
     wdsbuild.build(corpus, tmp_path / "a", **options, **build)
     wdsbuild.build(tmp_path / "store", tmp_path / "b", **build)
     expected = [None if fate == "over_limit" else x for x, fate in enumerate(shown(tmp_path / "a", "fate"))]
@@ -189,9 +189,10 @@ def test_a_limit_gives_the_same_from_a_store(small_units, tmp_path, limit):
 
 
 def test_one_source_of_a_mix(tmp_path):
-    a, b = (str(save(tmp_path / f"{name}.jsonl", records_of([name] * 2))) for name in "ab")
-    mix = {"a": {"inputs": a, "weight": 1, "keep": "x"}, "b": {"inputs": b, "weight": 1}}
-    wdsbuild.build(out=tmp_path / "out", mix=mix, tokenizer="bytes", **BUILD)
+    a, b = (save(tmp_path / f"{name}.jsonl", records_of([name] * 2)) for name in "ab")
+    config = tmp_path / "mix.toml"
+    config.write_text(f'[[mix]]\ninput = "{a}"\nweight = 1\nkeep = "x"\n[[mix]]\ninput = "{b}"\nweight = 1\n')
+    wdsbuild.build(out=tmp_path / "out", config=config, tokenizer="bytes", **BUILD)
     assert shown(tmp_path / "out", "x") == ["a", "a", None, None]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, time
 from decimal import Decimal
+from itertools import filterfalse
 from typing import Any
 from uuid import UUID
 
@@ -32,7 +33,9 @@ _DTYPES = {INTEGER: "<i8", NUMBER: "<f8", BOOLEAN: "?", TEXT: "<i4", NULL: "?"}
 # Names. An attribute may have any, since documents/ shows one that clashes with a column under another.
 
 
-_OWN_COLUMNS = {"source", "file", "record", "id", "split", "tokens", "bytes", "used", "fate", "detail", "pieces"}
+_OWN_COLUMNS = {
+    *("source", "file", "record", "id", "split", "tokens", "bytes", "used", "uses", "fate", "detail", "pieces"),
+}
 _CLASHING = re.compile(f"(field_)*({'|'.join(sorted(_OWN_COLUMNS))})", re.IGNORECASE)
 
 
@@ -108,8 +111,11 @@ def are_plain(values: Sequence[Any]) -> bool:
         classes.remove(type(None))
         values = [value for value in values if value is not None]
     if classes == {str}:
-        is_short = max(map(len, values)) <= MAX_ATTRIBUTE_CHARACTERS
-        return is_short and ((joined := "".join(values)).isascii() or not SURROGATE.search(joined))
+        texts = set(values)
+        if max(map(len, texts)) > MAX_ATTRIBUTE_CHARACTERS:
+            return False
+        joined = "".join(texts)
+        return joined.isascii() or not SURROGATE.search(joined)
     if classes <= {bool}:
         return True
     if not classes <= {int, float} or (int in classes and not -(2**63) <= min(values) <= max(values) < 2**63):
@@ -131,7 +137,7 @@ _SPELLINGS = {
     INTEGER: re.compile(r" *(?:0|-?[1-9]\d{0,18}) *", re.ASCII),
     # A plus sign, a leading zero or more digits than an integer holds would be lost: those are ids.
     NUMBER: re.compile(
-        r" *-?(?:(?=.*[.e])(?:(?:0|[1-9]\d*)(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|inf|infinity) *", re.IGNORECASE | re.ASCII
+        r" *-?(?:(?:(?:0|[1-9]\d*+)(?=[.e])(?:\.\d*+)?|\.\d++)(?:e[-+]?\d+)?|inf|infinity) *", re.IGNORECASE | re.ASCII
     ),
     BOOLEAN: re.compile(r" *(?:true|false) *", re.IGNORECASE | re.ASCII),
     # No value among numbers. Among texts, "NA" is Namibia and "nan" a language.
@@ -170,7 +176,11 @@ def forms_of(values: Collection[object], are_cells: bool) -> set[str]:
     forms = {_TYPES[own] for own in classes if own in _TYPES}
     if are_cells and str in classes:
         forms.remove(TEXT)
-        forms |= {spelled_type(cell) + CELL for cell in set(values) if isinstance(cell, str)}
+        cells = {cell for cell in values if isinstance(cell, str)}
+        others = list(filterfalse(_SPELLINGS[NUMBER].fullmatch, cells))  # Numbers seldom repeat, so they go first.
+        forms |= {kind + CELL for kind in map(spelled_type, others)}
+        if len(others) < len(cells):
+            forms.add(NUMBER + CELL)
     return forms
 
 
@@ -249,7 +259,7 @@ class Attribute:
             code_of = dict(zip([None, *texts], range(-1, len(texts))))
             codes = np.fromiter(map(code_of.__getitem__, values), _DTYPES[TEXT], len(values))
             return cls(TEXT, codes, codes >= 0, texts)
-        if None not in values:
+        if type(None) not in set(map(type, values)):
             return cls(kind, np.array(values, _DTYPES[kind]), np.ones(len(values), bool))
         filled = np.array([0 if value is None else value for value in values], _DTYPES[kind])
         return cls(kind, filled, np.array([value is not None for value in values], bool))

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from wdsbuild.errors import BadData
 from wdsbuild.long_text import Text
@@ -41,6 +41,10 @@ class Fragment(ABC):
 
     def all_records(self) -> list[object] | None:
         """What `records` gives, without the offsets, if the format can decode that in one call and none is bad."""
+        return None
+
+    def columns_at(self, paths: tuple[str, ...]) -> list[list[Any]] | None:
+        """The fast path of --keep: every record's value at each path. None unless each has exactly these keys."""
         return None
 
     def texts(self, text_key: str) -> Sequence[Text | None] | None:

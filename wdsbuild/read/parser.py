@@ -10,6 +10,7 @@ import msgspec
 
 from wdsbuild.errors import BadData, InputError, listing
 from wdsbuild.options.table import Reading
+from wdsbuild.read.attributes import are_plain
 from wdsbuild.read.batch import OVER_LIMIT, Batch, Step, merge_attributes, run_steps
 from wdsbuild.read.chunks import Chunk, Fragment, Notice, PassedOver, Problem, sentence
 from wdsbuild.read.cut import cut_into_chunks
@@ -168,6 +169,8 @@ class Parser:
             batch.contents = list(filter(None, texts))
             batch.count = len(texts)
             return batch, None
+        if self.kept_fields and (plain := self._with_plain_columns(batch, fragment)):
+            return plain, None
 
         batch.mapper = self.mapper
         batch.kept_fields = self.kept_fields
@@ -200,6 +203,26 @@ class Parser:
         elif faults:
             batch.skipped = [record._replace(problem=problems.get(record.position)) for record in batch.skipped]
         return replace(batch, records=[], mapper=None, faults={}).flattened(), error
+
+    def _with_plain_columns(self, batch: Batch, fragment: Fragment) -> Batch | None:
+        """The fast path of --keep. None unless every record is a document, with fields that need no conversion."""
+        text_key = text_key_of(self.mapper)
+        if text_key is None or self.record_steps:
+            return None
+        id_key = self.reading.id_key
+        paths = tuple(dict.fromkeys(filter(None, (text_key, id_key, *self.kept_fields))))
+        columns = dict(zip(paths, fragment.columns_at(paths) or ()))
+        if not columns or not all(are_plain(columns[path]) for path in self.kept_fields):
+            return None
+        texts = columns[text_key]
+        ids = columns[id_key] if id_key else []
+        if set(map(type, texts)) != {str} or not all(texts) or not set(map(type, ids)) <= {str, int}:
+            return None
+        notes = Tally(found_fields=sorted(self.kept_fields))
+        batch = replace(batch, count=len(texts), contents=texts, ids=list(map(str, ids)), notes=notes)
+        for path in self.kept_fields:
+            batch = batch.with_attribute(path, columns[path])
+        return batch
 
     def _run_record_steps(self, batch: Batch) -> Batch:
         """From records as they were decoded, to their contents."""

@@ -264,12 +264,6 @@ class _CheckedFile:
         return self._file.read_row_groups(list(groups), list(names), use_threads=False)
 
 
-def attribute_types(types: Mapping[str, str]) -> dict[str, str]:
-    """Of the columns of documents/, the attributes. They follow `detail`."""
-    names = list(types)
-    return {name: types[name] for name in names[names.index("detail") + 1 :]}
-
-
 def _whole_column(column: "pyarrow.ChunkedArray") -> Array:
     if column.type == "int64" and not column.null_count:
         return _to_numpy(column)

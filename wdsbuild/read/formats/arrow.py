@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 from wdsbuild import storage
 from wdsbuild.errors import BadData, first_line
@@ -38,6 +38,14 @@ class ArrowRows(Fragment):
 
     def records(self, text_key: str | None) -> Iterator[tuple[int, object]]:
         return enumerate(_arrow_records(self.record_batch))
+
+    def columns_at(self, paths: tuple[str, ...]) -> list[list[Any]] | None:
+        from wdsbuild.read.formats.arrow_values import plain_column
+
+        if self.size > LONG_BYTES or any("." in path or path not in self.record_batch.schema.names for path in paths):
+            return None
+        columns = [plain_column(self.record_batch.column(path)) for path in paths]
+        return None if None in columns else cast(list[list[Any]], columns)
 
     def texts(self, text_key: str) -> Sequence[Text | None] | None:
         if "." in text_key or self.record_batch.schema.names != [text_key]:

@@ -27,6 +27,20 @@ def row_decoder(fields: Iterable[pa.Field]) -> Decoder | None:
     return lambda row: row | {name: _apply(decoder, row[name]) for name, decoder in decoders.items()}
 
 
+def plain_column(column: pa.Array) -> list[object] | None:
+    """The values of a column of numbers, truth values or valid strings. None for any other."""
+    type_ = column.type
+    is_number = pa.types.is_integer(type_) or pa.types.is_floating(type_)
+    if not (is_number or type_ in (pa.bool_(), pa.string(), pa.large_string())):
+        return None
+    try:
+        values: list[object] = column.to_pylist()
+    except UnicodeError:
+        return None
+    decoder = _decoder(type_)
+    return [_apply(decoder, value) for value in values] if decoder else values
+
+
 def _decoder(type_: pa.DataType) -> Decoder | None:
     if is_json(type_):
         return json.loads

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from types import UnionType
+from typing import Any
 
 import msgspec
 
@@ -66,6 +67,18 @@ class Lines(Fragment):
             return None
         return found if len(found) == self.count else None
 
+    def columns_at(self, paths: tuple[str, ...]) -> list[list[Any]] | None:
+        if len(self.data) > MAX_BRACKETS:
+            return None
+        try:
+            decoder, getters = _column_decoder(paths)
+            rows = decoder.decode_lines(self.data)
+            if not self.data.isascii():
+                self.data.decode()  # The decoder does not check the fields that it passes over, but `records` does.
+        except _JSON_ERRORS:
+            return None
+        return [list(map(getter, rows)) for getter in getters] if len(rows) == self.count else None
+
     def texts(self, text_key: str) -> Sequence[Text | None] | None:
         decoder = _text_decoder(text_key)
         if decoder is None:
@@ -113,6 +126,25 @@ def _text_decoder(path: str | None) -> _TextDecoder | None:
         return None if path is None else _TextDecoder(path)
     except ValueError:  # msgspec takes no key with a quote, a backslash or a control code.
         return None
+
+
+@cache
+def _column_decoder(paths: tuple[str, ...]) -> tuple[msgspec.json.Decoder[Any], list[Callable[[Any], object]]]:
+    """A decoder of only the values at `paths`, and a getter for each. It may raise ValueError for odd paths."""
+    steps = [path.split(".") for path in paths]
+    names = {key: f"key{number}" for number, key in enumerate(dict.fromkeys(key for own in steps for key in own))}
+
+    def shape(rests: list[list[str]]) -> Any:
+        if not any(rests):
+            return Any
+        if not all(rests):
+            raise ValueError("one path lies within another")
+        keys = dict.fromkeys(rest[0] for rest in rests)
+        fields = [(names[key], shape([rest[1:] for rest in rests if rest[0] == key])) for key in keys]
+        return msgspec.defstruct("Record", fields, rename={names[key]: key for key in keys}, gc=False)
+
+    getters = [operator.attrgetter(".".join(names[key] for key in own)) for own in steps]
+    return msgspec.json.Decoder(shape(steps)), list(getters)
 
 
 def _json_records(data: bytearray, decoder: _TextDecoder | None) -> Iterator[tuple[int, object]]:
