@@ -24,10 +24,16 @@ _PEEKED_CHUNKS = 16
 Item = TypeVar("Item", str, dict[str, Any])
 
 
-def parser_for(reading: Reading, mapper: Mapper | None = None) -> Parser:
-    """The parser with the steps that `reading` asks for. Without a `mapper`, it takes each record's text."""
+def parser_for(reading: Reading, files: Sequence[InputFile], owner: str, mapper: Mapper | None = None) -> Parser:
+    """The parser with the steps that `reading` asks for. Without a `mapper`, it takes each record's text.
+
+    `files` are what it will read, and `owner` is what `reading` was passed to.
+    """
     curator = Curator()
-    parser = curator.parser(reading, mapper or TextMapper(reading.text_key))
+    filters = curator.filters(reading, files)
+    if filters:
+        filters.refuse_measures(owner, f"Filter by len({reading.text_key}) instead.")
+    parser = curator.parser(reading, mapper or TextMapper(reading.text_key), filters)
     for warning in curator.warnings:
         warnings.warn(warning, stacklevel=3)
     return parser
@@ -77,7 +83,7 @@ class Reader(Generic[Item]):
         limit = plain_limit(given.get("limit", {}), "A Reader")
         reading = Reading.of(given)
         files, passed_over = find_texts(inputs, reading.separator, "wdsbuild.Reader")
-        parser = parser_for(reading, RecordMapper(reading.text_key) if records else None)
+        parser = parser_for(reading, files, "A Reader", RecordMapper(reading.text_key) if records else None)
         self._set_up(files, parser, Limits({ALL: limit}) if limit else None, passed_over)
 
     @classmethod

@@ -86,11 +86,11 @@ def test_the_benchmarks_of_a_table_a_config_and_the_call_all_apply(given, tmp_pa
     assert manifest["ledger"]["documents"]["skipped"] == {"contaminated": 3}
 
 
-def test_a_store_must_have_had_each_filter(corpus, tmp_path):
+def test_a_store_needs_no_attribute_for_a_filter_that_it_had(corpus, tmp_path):
     wdsbuild.tokenize(corpus, "store", tokenizer="bytes", where=FILTERS, workers=1)
     for number, where in enumerate([None, FILTERS[1], FILTERS[::-1]]):
         assert build("store", f"out{number}", where=where, seq_len=4)["recipe"]["where"] == FILTERS
-    with pytest.raises(UsageError, match="--where is 'n > 2' here, but was 'n >= 2' and 'n < 4'"):
+    with pytest.raises(UsageError, match='has no attribute "n", which --where uses'):
         build("store", "other", where=[*FILTERS, "n > 2"])
     with pytest.raises(wdsbuild.Error, match="--where was"):
         wdsbuild.tokenize(corpus, "store", tokenizer="bytes", where=FILTERS[0], workers=1)

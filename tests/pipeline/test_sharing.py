@@ -45,7 +45,7 @@ def feeders(monkeypatch):
 
 def parts_in(path, **reading):
     (file,), _ = find_files(path)
-    return parts.parts_of(file, parser_for(Reading(**reading)))
+    return parts.parts_of(file, parser_for(Reading(**reading), [file], "A test"))
 
 
 def origins(out):

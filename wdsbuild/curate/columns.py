@@ -16,10 +16,11 @@ from jinja2 import nodes
 from wdsbuild.curate.expression import Expression, Term
 from wdsbuild.curate.operands import Absent, CoercingStr
 from wdsbuild.errors import BadData, UsageError, listing
+from wdsbuild.read.attributes import NUMBER, TEXT, Attribute
 from wdsbuild.read.mappers import fold
 from wdsbuild.rows import Array
 
-Columns = Mapping[str, Array]
+Columns = Mapping[str, Array | Attribute]
 """By name, a value for each document. None and NaN are null."""
 
 _EXACT = 2**53
@@ -104,7 +105,7 @@ class _Rows:
     """Some documents, for which it evaluates the nodes of an expression."""
 
     def __init__(self, columns: Columns, count: int) -> None:
-        self._columns = columns
+        self._columns = {name: _as_array(column) for name, column in columns.items()}
         self._count = count
 
     def truths(self, node: nodes.Expr) -> Array:
@@ -168,6 +169,16 @@ class _Rows:
 
     def _only(self, chosen: Array) -> "_Rows":
         return _Rows({name: column[chosen] for name, column in self._columns.items()}, int(chosen.sum()))
+
+
+def _as_array(column: Array | Attribute) -> Array:
+    if not isinstance(column, Attribute):
+        return column
+    if column.type == TEXT:
+        return np.asarray(np.array([*column.texts, None], object)[column.values])
+    if column.is_valid.all():
+        return column.values
+    return np.where(column.is_valid, column.values, np.array(np.nan if column.type == NUMBER else None))
 
 
 def _exact(values: Array) -> Array:

@@ -7,18 +7,20 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from wdsbuild.curate.benchmark import Benchmark
 from wdsbuild.curate.minhash import NGRAM, SIGNATURE, MinHasher
+from wdsbuild.curate.rewrites import AfterTransforms, BeforeTransforms
 from wdsbuild.curate.transform import Transform, UsersFunction
 from wdsbuild.curate.words import Words, unescaped
 from wdsbuild.fingerprints import digest
 from wdsbuild.long_text import Text
 from wdsbuild.options.table import Reading
-from wdsbuild.read.batch import Batch, Step
+from wdsbuild.read.batch import Batch, Step, merge_attributes
 from wdsbuild.read.documents import CONTAMINATED, own_text_of, text_of
+from wdsbuild.read.files import InputFile
 from wdsbuild.read.mappers import Mapper
 from wdsbuild.read.parser import Parser
 
 if TYPE_CHECKING:
-    from wdsbuild.curate.where import Where
+    from wdsbuild.curate.where import Filters
 
 
 @dataclass(frozen=True)
@@ -92,14 +94,13 @@ def _escaped_matches(benchmark: Benchmark, texts: Sequence[Text]) -> Iterator[tu
 
 
 class Curator:
-    """Makes the parsers of one call. A filter, function or benchmark that several sources name is loaded once.
+    """Makes the parsers of one call. A function or benchmark that several sources name is loaded once.
 
     `memory` is --memory, if the call has that option.
     """
 
     def __init__(self, memory: int | None = None) -> None:
         self._memory = memory
-        self._filters: dict[Hashable, list[Where]] = {}
         self._functions: dict[Hashable, UsersFunction] = {}
         self._benchmarks: dict[Hashable, Benchmark] = {}
 
@@ -107,28 +108,35 @@ class Curator:
     def warnings(self) -> list[str]:
         return [warning for benchmark in self._benchmarks.values() for warning in benchmark.warnings]
 
-    def parser(self, reading: Reading, mapper: Mapper, *, minhash: bool = False) -> Parser:
-        """With `minhash`, it makes each document's signature too."""
-        steps = tuple(step for make in STEPS for step in make(StepOptions(reading, minhash, self)))
+    def parser(
+        self, reading: Reading, mapper: Mapper, filters: "Filters | None" = None, *, minhash: bool = False
+    ) -> Parser:
+        """`filters` is what `filters` gave. With `minhash`, it makes each document's signature too."""
+        steps = self._steps(reading, minhash)
+        steps = tuple(filters.among(steps)) if filters else steps
         names = tuple(function.name for function in self.functions(reading))
         benchmark = self.benchmark(reading)
         named = reading.replace(transform=names, decontaminate=benchmark.files if benchmark else ())
         return Parser(mapper, named, steps)
 
-    def filters(self, reading: Reading) -> list["Where"]:
+    def _steps(self, reading: Reading, minhash: bool) -> tuple[Step, ...]:
+        return tuple(step for make in STEPS for step in make(StepOptions(reading, minhash, self)))
+
+    def attributes(self, reading: Reading) -> dict[str, str]:
+        """The type of each attribute that the steps add."""
+        return merge_attributes([step.attributes for step in self._steps(reading, minhash=False)])
+
+    def filters(self, reading: Reading, files: Sequence[InputFile]) -> "Filters | None":
+        """The --where of a source whose text is in `files`. It may look at their first records."""
         if not reading.where:
-            return []
-        from wdsbuild.curate.where import Where  # Only here, since importing Jinja takes time.
+            return None
+        from wdsbuild.curate.where import Filters  # Only here, since importing Jinja takes time.
 
-        key = (reading.where, reading.text_key)
-        if key not in self._filters:
-            self._filters[key] = [Where(expression, reading.text_key) for expression in reading.where]
-        return self._filters[key]
+        return Filters(reading, files, self.attributes(reading))
 
-    def used_fields(self, reading: Reading) -> list[str]:
-        """The paths that --where and --id-key name."""
-        paths = [path for where in self.filters(reading) for path in where.fields or ()]
-        return [*paths, *filter(None, [reading.id_key])]
+    def used_fields(self, reading: Reading, filters: "Filters | None") -> list[str]:
+        """The paths that --where, --keep and --id-key name."""
+        return [*(filters.names if filters else ()), *reading.keep, *filter(None, [reading.id_key])]
 
     def functions(self, reading: Reading) -> list[UsersFunction]:
         for given in reading.transform:
@@ -170,12 +178,12 @@ def _key(given: object) -> Hashable:
     return given if isinstance(given, str) else id(given)
 
 
-def _where(options: StepOptions) -> Sequence[Step]:
-    return options.curator.filters(options.reading)
-
-
 def _transform(options: StepOptions) -> Sequence[Step]:
-    return [Transform(function, options.reading.text_key) for function in options.curator.functions(options.reading)]
+    reading = options.reading
+    transforms = [Transform(function, reading.text_key) for function in options.curator.functions(reading)]
+    if transforms and reading.keep:
+        return [BeforeTransforms(reading.keep, reading.text_key), *transforms, AfterTransforms(reading.text_key)]
+    return transforms
 
 
 def _min_chars(options: StepOptions) -> Sequence[Step]:
@@ -187,5 +195,8 @@ def _decontaminate_and_minhash(options: StepOptions) -> Sequence[Step]:
     return [NgramStep(benchmark, options.minhash)] if benchmark or options.minhash else []
 
 
-STEPS: list[Callable[[StepOptions], Sequence[Step]]] = [_where, _transform, _min_chars, _decontaminate_and_minhash]
-"""Each gives the steps of its kind that the options ask for. They run in this order, but those on records first."""
+STEPS: list[Callable[[StepOptions], Sequence[Step]]] = [_transform, _min_chars, _decontaminate_and_minhash]
+"""Each gives the steps of its kind that the options ask for. They run in this order, but those on records first.
+
+Each --where takes its place among them where all its names are known.
+"""

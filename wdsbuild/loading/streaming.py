@@ -43,9 +43,10 @@ class SharedInputs:
     """Each document goes to one consumer. Which rank gets it does not depend on any rank's number of workers."""
 
     def __init__(self, inputs: Inputs, reading: Reading, limit: int | None) -> None:
-        self._parser = parser_for(reading)
+        self._separator = reading.separator
         self._limit = limit
         files = self._find(inputs)
+        self._parser = parser_for(reading, files, "A stream")
         portable = all(file.portable for file in files)
         has_pipe = any(file.url and not file.portable for file in files)
         self._readable_once = not portable and (_is_readable_once(inputs) or has_pipe)
@@ -54,7 +55,7 @@ class SharedInputs:
         self._inputs: Inputs = () if self._files else inputs
 
     def _find(self, inputs: Inputs) -> list[InputFile]:
-        return find_texts(_unread(inputs), self._parser.reading.separator, "wdsbuild.stream")[0]
+        return find_texts(_unread(inputs), self._separator, "wdsbuild.stream")[0]
 
     def __getstate__(self) -> dict[str, object]:
         if self._readable_once:

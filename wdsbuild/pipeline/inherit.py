@@ -90,10 +90,6 @@ def check_reading(store: OpenStore, source: Source, given: Given, *, text_anywhe
     if source.split in given.get("raw", ()):
         raise UsageError(f"--raw {source.split} keeps records, but the store {store.name} has only their tokens.")
     asked = given | source.options
-    for expression in masked(asked.get("where", ())):
-        if expression not in store.reading.where:
-            filters = " and ".join(map(_value, store.reading.where)) or _value(None)
-            raise _contradiction(store, "where", filters, _value(expression))
     for name in _exact_options() if text_anywhere else ():
         if is_masked(_option_of(store, name)) and name not in asked:
             raise UsageError(
@@ -101,11 +97,14 @@ def check_reading(store: OpenStore, source: Source, given: Given, *, text_anywhe
                 f"that option to the text beside it. Pass the same {flag_of(name)} here."
             )
     for name, made_with in store.reading.values().items():
-        if name == "where" or OPTIONS[name].by_content:  # `check_curation` compares those, once they are loaded.
+        # Those are checked once they are loaded: by `load_queries`, and by `check_curation`.
+        if name in ("where", "keep") or OPTIONS[name].by_content:
             continue
         # --min-chars says which documents are wanted, and so concerns a store even if text is read beside it.
         applies_to_text = (bool(source.files) if name in source.options else text_anywhere) and name != "min_chars"
-        if masked(asked.get(name, made_with)) != made_with and not applies_to_text:
+        # --on-error also says what becomes of a document on which a --where cannot be evaluated.
+        applies_to_store = name == "on_error" and bool(asked.get("where"))
+        if masked(asked.get(name, made_with)) != made_with and not (applies_to_text or applies_to_store):
             raise _contradiction(store, name, _value(made_with), _value(asked[name]))
 
 

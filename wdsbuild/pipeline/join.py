@@ -11,11 +11,10 @@ from wdsbuild.execution.runner import Runner
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.source import Source
 from wdsbuild.read.parser import ALL
-from wdsbuild.select.routing import Route
 from wdsbuild.store.columns import ROUTING
 from wdsbuild.store.section import Counts, Summary
 from wdsbuild.store.tokenize import Tokenized, Tokenizing, tokenize
-from wdsbuild.store.tokens import CUT, LimitedSection, TokenStore
+from wdsbuild.store.tokens import CUT, LimitedSection, TokenStore, attribute_types
 from wdsbuild.store.work_units import FileGroup
 
 
@@ -42,6 +41,7 @@ def join_sources(
             parts += [Tokenized(store.tokens, store.manifest.counts), runs.get((number, run))]
         whole = _concat([part for part in parts if part])
         joined.append(_within_limits(runner, source, whole) if source.stores and source.limits else whole)
+    attribute_types([one.store for one in joined])  # Refuses an attribute with values of two types.
     return joined
 
 
@@ -55,7 +55,7 @@ def _concat(several: Sequence[Tokenized]) -> Tokenized:
 def _within_limits(runner: Runner, source: Source, whole: Tokenized) -> Tokenized:
     """The sections as reading the text under the limits gives them."""
     assert source.limits is not None
-    cuts = np.array(list(_cuts(whole.store, source.route, source.limits.most)), CUT)
+    cuts = np.array(list(_cuts(whole.store, source, source.limits.most)), CUT)
     if not cuts["is_cut"].any():
         return whole
     store = replace(whole.store, sections=whole.store.sections[: len(cuts)].copy(), cuts=cuts)
@@ -72,25 +72,32 @@ def _within_limits(runner: Runner, source: Source, whole: Tokenized) -> Tokenize
     return Tokenized(store, total)
 
 
-def _cuts(store: TokenStore, route: Route, most: Mapping[str, int]) -> Iterator[np.void]:
-    """The CUT of each section, until the limits are met. This is `Limits.apply`, on columns."""
+def _cuts(store: TokenStore, source: Source, most: Mapping[str, int]) -> Iterator[np.void]:
+    """The CUT of each section, until the limits are met. This is `Limits.apply`, on columns.
+
+    A document that --where will drop does not count.
+    """
+    route = source.route
     threshold = math.ceil(route.share * 2**64) if route.held_out else 0
     taken: Counter[str] = Counter()
-    for section in store:
+    for index, section in enumerate(store):
         (routing,) = section.documents(ROUTING)
+        counts = (
+            source.filters.count_for_limit(store[index : index + 1]) if source.filters else np.ones(len(routing), bool)
+        )
         splits = (routing < np.uint64(threshold)).astype(int)
         surplus = np.zeros(len(routing), bool)
         all_are_full = np.ones(len(routing), bool)
         room = [0, 0]
         for number, split in enumerate(route.splits):
             is_own = splits == number
-            so_far = taken[split] + np.cumsum(is_own)
-            surplus |= is_own & (so_far > most.get(split, np.inf))
+            so_far = taken[split] + np.cumsum(is_own & counts)
+            surplus |= is_own & (so_far - counts >= most.get(split, np.inf))
             all_are_full &= so_far >= most.get(split, np.inf)
-            taken[split] += int(np.count_nonzero(is_own))
+            taken[split] += int(np.count_nonzero(is_own & counts))
             room[number] = int(np.count_nonzero(is_own & ~surplus))
-        ends = np.flatnonzero(all_are_full | (taken[ALL] + np.cumsum(~surplus) >= most.get(ALL, np.inf)))
-        taken[ALL] += int(np.count_nonzero(~surplus))
+        ends = np.flatnonzero(all_are_full | (taken[ALL] + np.cumsum(counts & ~surplus) >= most.get(ALL, np.inf)))
+        taken[ALL] += int(np.count_nonzero(counts & ~surplus))
         is_last = len(ends) > 0
         cut = np.zeros(1, CUT)
         if is_last or surplus.any():

@@ -15,6 +15,7 @@ from wdsbuild.options.table import TRAIN
 from wdsbuild.pipeline import inherit
 from wdsbuild.pipeline.find import find_for_build, find_for_store
 from wdsbuild.pipeline.job import Job, parse_call, resolve
+from wdsbuild.pipeline.queries import load_queries
 from wdsbuild.pipeline.source import Source, naming
 from wdsbuild.read.documents import Content, Tally, text_of
 from wdsbuild.read.find.paths import identity
@@ -40,13 +41,13 @@ def prepare(inputs: object, out: object, options: Mapping[str, object], *, for_s
     resolve(job)
     if job.passed_over:
         job.progress.say(f"Passed over: {listing(job.passed_over, 5)}.")
-    _load(job)
+    _load(job, for_store)
     _read_first_texts(job)
     check_comparable(job.earlier, [source.recipe.near_dedup for source in job.sources], job.templates)
     return job
 
 
-def _load(job: Job) -> None:
+def _load(job: Job, for_store: bool) -> None:
     """Load the user's functions, the tokenizer and the benchmarks, and give each source its parser and encoder."""
     had_one_thread = has_one_thread()
     curator = Curator(job.runtime.memory)
@@ -59,7 +60,7 @@ def _load(job: Job) -> None:
     job.tokenizer = None if job.recipe.stores_text else _load_tokenizer(job)
     for source in job.sources:
         with naming(source.table):
-            _load_source(source, job.tokenizer, curator)
+            _load_source(source, job.tokenizer, curator, for_store)
     warn(*curator.warnings)
     warn(*dict.fromkeys(warning for source in job.sources for warning in source.encoder.warnings))
 
@@ -79,18 +80,21 @@ def _load_tokenizer(job: Job) -> Tokenizer:
     return tokenizer
 
 
-def _load_source(source: Source, tokenizer: Tokenizer | None, curator: Curator) -> None:
+def _load_source(source: Source, tokenizer: Tokenizer | None, curator: Curator, for_store: bool) -> None:
     if _is_the_benchmark(source, curator):
         source.reading = source.reading.replace(decontaminate=())
-    reading = source.reading
+    filters = curator.filters(source.reading, source.files)
+    if filters and for_store:
+        filters.refuse_measures("`tokenize`", "Give that --where to `build`, which applies it to the store.")
+    reading = load_queries(source, filters, curator.attributes(source.reading))
     recipe = source.recipe
-    encoder = encoder_for(recipe, tokenizer, curator.used_fields(reading))
+    encoder = encoder_for(recipe, tokenizer, curator.used_fields(reading, filters))
     if tokenizer and source.stores:
         inherit.check_encoder(source.stores[0], recipe, tokenizer, encoder)
     source.encoder = RawEncoder(encoder) if source.is_raw else encoder
     mapper = source.encoder.mapper(reading.text_key)
-    parser = curator.parser(reading, mapper, minhash=recipe.near_dedup)
-    source.parser = parser if source.files else Parser(mapper, source.stores[0].reading)
+    parser = curator.parser(reading, mapper, filters, minhash=recipe.near_dedup)
+    source.parser = parser if source.files else Parser(mapper, source.reading_of(source.stores[0]))
     source.fingerprints = curator.fingerprints(reading)
     benchmark = curator.benchmark(reading)
     source.benchmark = benchmark.counts if benchmark and source.files else None

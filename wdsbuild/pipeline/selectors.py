@@ -13,6 +13,24 @@ from wdsbuild.select.selection import DOCUMENT_BYTES, Selection, Selector
 from wdsbuild.store.columns import HASH, ROUTING
 
 
+def _filter(job: Job) -> Selector | None:
+    sources = {number: source.filters for number, source in enumerate(job.sources) if source.filters}
+    if not sources:
+        return None
+    from wdsbuild.select.query import Filter  # Only here, since importing Jinja takes time.
+
+    return Filter(sources)
+
+
+def _repeat(job: Job) -> Selector | None:
+    sources = {number: source.repeat for number, source in enumerate(job.sources) if source.repeat}
+    if not sources:
+        return None
+    from wdsbuild.select.query import Repeat
+
+    return Repeat(sources, job.recipe.seed)
+
+
 def _exact_copies(job: Job) -> Selector | None:
     sources = {number for number, source in enumerate(job.sources) if source.recipe.dedup}
     return ExactCopies(sources) if sources else None
@@ -55,6 +73,7 @@ def _thresholds(job: Job) -> dict[int, float]:
 
 
 SELECTORS: list[Callable[[Job], Selector | None]] = [
+    _filter,
     _exact_copies,
     _near_copies,
     _trained_before,
@@ -62,12 +81,18 @@ SELECTORS: list[Callable[[Job], Selector | None]] = [
     _hold_out,
     _held_out_here,
     _held_out_before,
+    _repeat,
 ]
 """In the order in which they run. Each gives its selector, or None if the recipe does not ask for it."""
 
 
 def selectors_for(job: Job) -> list[Selector]:
     return [selector for make in SELECTORS if (selector := make(job))]
+
+
+def by_document(selectors: Sequence[Selector]) -> list[Selector]:
+    """Those that judge each document alone, and so do to a sample what they do to the whole."""
+    return [selector for selector in selectors if getattr(selector, "is_by_document", False)]
 
 
 def document_bytes_of(selectors: Sequence[Selector]) -> int:

@@ -6,12 +6,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from wdsbuild.curate.benchmark import BenchmarkCounts
 from wdsbuild.dataset.publish import load_inputs
 from wdsbuild.encode.encoder import Encoder
-from wdsbuild.errors import Error, InputError, UsageError, listing
+from wdsbuild.errors import Error, InputError, UsageError, listing, masked
 from wdsbuild.options import values
 from wdsbuild.options.option import Scope
 from wdsbuild.options.parsing import Given, parse, underscored, with_shared_steps
@@ -23,6 +24,9 @@ from wdsbuild.read.places import InputLocations
 from wdsbuild.read.remarks import ABSENT_FIELD, UNUSED_FIELD, of_kind
 from wdsbuild.select.routing import Route
 from wdsbuild.store.manifest import OpenStore
+
+if TYPE_CHECKING:
+    from wdsbuild.select.query import Queries
 
 _LONGEST_NAME = 64
 
@@ -67,6 +71,9 @@ class Source:
     """Those of `Curator`."""
     benchmark: BenchmarkCounts | None = field(init=False)
     """Of the one that is looked for in its text."""
+    filters: "Queries | None" = None
+    """Each --where that runs on its tokens, and not as its text is read."""
+    repeat: "Queries | None" = None
 
     @property
     def name(self) -> str:
@@ -119,6 +126,11 @@ class Source:
             binding = [self.split] if self.split in most and not self.recipe.debug else [ALL, self.split]
             most = {name: limit for name, limit in most.items() if name in binding}
         return Limits(most, self.route.splits, partial(self.route.splits_of, self.recipe.split_seed)) if most else None
+
+    def reading_of(self, store: OpenStore) -> Reading:
+        """How one of its stores was read, with each --where that this build adds."""
+        made_with = store.reading
+        return made_with.replace(where=tuple(dict.fromkeys([*made_with.where, *masked(self.reading.where)])))
 
     def differences_from(self, recipe: Recipe) -> dict[str, object]:
         """The options of its own recipe that are not as in `recipe`."""
