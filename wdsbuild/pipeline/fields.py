@@ -69,10 +69,10 @@ def with_fields(runner: Runner, job: Job, planner: Planner, packed: Packed) -> t
     stores = {own.documents.source: own.documents.store for split in splits for own in packed[split]}
     found = attribute_types(list(stores.values()))
     attributes = {name: found.get(name, NULL) for source in sources for name in _attributes_of(source)}
-    fields = {number: Fields(attributes, not job.sources[number].reading.id_key) for number in stores}
+    fields = Fields(attributes)
     tasks = (
-        partial(_longest, fields[number], store[first : first + _SECTIONS_IN_A_TASK])
-        for number, store in stores.items()
+        partial(_longest, fields, store[first : first + _SECTIONS_IN_A_TASK])
+        for store in stores.values()
         for first in range(0, len(store), _SECTIONS_IN_A_TASK)
     )
     longest = max((size for _, size in runner.executor.run(tasks)), default=1)
@@ -81,27 +81,26 @@ def with_fields(runner: Runner, job: Job, planner: Planner, packed: Packed) -> t
         split: msgspec.structs.replace(layout, fields=types, field_bytes=longest) if split in splits else layout
         for split, layout in planner.layouts.items()
     }
-    described: Packed = {
-        split: [SamplesWithFields.of(own, fields[own.documents.source]) for own in packed[split]] for split in splits
-    }
+    described: Packed = {split: [SamplesWithFields.of(own, fields) for own in packed[split]] for split in splits}
     return replace(planner, layouts=layouts), packed | described
 
 
 @dataclass(frozen=True)
 class Fields:
-    """How the fields of one source's documents are read from its store."""
+    """How the fields of documents are read from their store."""
 
     attributes: Mapping[str, str]
     """The type of each attribute of the dataset. A source that lacks one has nulls."""
-    makes_ids: bool
-    """Whether a document without an id gets the hash of its text, which does not depend on the file that it is in."""
 
     def of(self, section: TokenStore, documents: Array) -> list[bytes]:
-        """A JSON object for each of these documents of a store that has one section."""
+        """A JSON object for each of these documents of a store that has one section.
+
+        A document without an id gets the hash of its text, which does not depend on the file that it is in.
+        """
         opened = section.open(0)
         records = opened.records()
         ids = [records.ids[position] for position in records.document_positions()[documents].tolist()]
-        if self.makes_ids and None in ids:
+        if None in ids:
             hashes = opened.documents(HASH)[0].reshape(-1, 2)[documents].tolist()
             ids = [f"{high:016x}{low:016x}" if id is None else id for id, (high, low) in zip(ids, hashes)]
         names = [ID, *map(_field_name, self.attributes)]
