@@ -81,7 +81,25 @@ BUILDS = {
 }
 CHECKS = {"verify": "fast", "verify-seq-64": "fast-seq-64"}
 """Each verifies the output of a build."""
-CONTENDERS = [*SCRIPTS, *BUILDS, *CHECKS]
+KEEP = f"--keep={inputs.ATTRIBUTES}"
+WHERE = '--where=score > 0.3 and lang != "fr"'
+QUERY = [WHERE, "--repeat=3 if score > 0.9 else 1.5"]
+"""It keeps 56% of the documents and uses them 1.7 times, so it writes about as much as a plain build."""
+QUERIES = {
+    # On the corpus with three attributes: the command, whether it reads a store of that, and its options.
+    "scored-build": ("build", False, ["--engine=gigatoken"]),
+    "scored-tokenize": ("tokenize", False, ["--engine=gigatoken"]),
+    "scored-tokenize-keep": ("tokenize", False, ["--engine=gigatoken", KEEP]),
+    "query-from-text": ("build", False, ["--engine=gigatoken", *QUERY]),
+    "query": ("build", True, QUERY),
+    "query-tenfold": ("build", True, QUERY),
+    "query-tiny": ("build", True, QUERY),
+    "query-tiny-tenfold": ("build", True, QUERY),
+    "stats": ("stats", True, ["--by=score", WHERE]),
+    "stats-tiny": ("stats", True, ["--by=score", WHERE]),
+    "stats-tiny-tenfold": ("stats", True, ["--by=score", WHERE]),
+}
+CONTENDERS = [*SCRIPTS, *BUILDS, *CHECKS, *QUERIES]
 
 TARGETS = [
     # The row, a contender, its figure, the contender whose same figure that is divided by, and the target.
@@ -97,11 +115,22 @@ TARGETS = [
     ("the same with samples of 64 tokens", "verify-seq-64", "wall", "fast-seq-64", "1.0"),
     ("the largest process, MB", "fast", "memory", None, "400"),
     ("the same at ten times the input", "fast-tenfold", "memory", None, "400"),
+    ("`--where` and `--repeat` from a store, against the same from text", "query", "wall", "query-from-text", "0.45"),
+    ("the same, against a plain build from text", "query", "wall", "scored-build", ""),
+    ("`stats`, against a build from text", "stats", "wall", "scored-build", "0.1"),
+    ("`tokenize` with three attributes, against none", "scored-tokenize-keep", "wall", "scored-tokenize", "1.1"),
+    ("the largest process with `--where` and `--repeat`, MB", "query", "memory", None, "400"),
+    ("the same at ten times the input", "query-tenfold", "memory", None, "400"),
+    ("the same with 2 million tiny documents", "query-tiny", "memory", None, "400"),
+    ("the same with 20 million", "query-tiny-tenfold", "memory", None, "400"),
+    ("the largest process of `stats` with 2 million tiny documents, MB", "stats-tiny", "memory", None, "400"),
+    ("the same with 20 million", "stats-tiny-tenfold", "memory", None, "400"),
     ("litdata, against the stock floor", "litdata", "wall", "floor", ""),
     ("datatrove, against the stock floor", "datatrove", "wall", "floor", ""),
 ]
 LAST_RELEASE = "e4ff31b"
 CHAT_TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TINY_DOCUMENTS = 2_000_000
 PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -146,8 +175,24 @@ def last_release(scratch):
     return home / "run.py"
 
 
+def query_command(name, files, tokenizer, workers, scratch):
+    command, reads_store, flags = QUERIES[name]
+    if "tiny" in name:
+        files = inputs.tiny_documents(TINY_DOCUMENTS * (10 if name.endswith("tenfold") else 1), scratch)
+    else:
+        files = inputs.with_attributes(files, scratch)
+        files = inputs.tenfold(files, scratch) if name.endswith("tenfold") else files
+    if reads_store:
+        files = inputs.as_store(files, tokenizer, scratch / f"store-of-{files[0].name.partition('.')[0]}", KEEP)
+    if command != "stats":
+        flags = ["--out", scratch / "out", "--tokenizer", tokenizer, f"--workers={workers}", *flags]
+    return [sys.executable, "-m", "wdsbuild", command, *files, *flags]
+
+
 def command_for(name, files, tokenizer, workers, scratch):
     out = scratch / "out"
+    if name in QUERIES:
+        return query_command(name, files, tokenizer, workers, scratch)
     if name in CHECKS:
         subprocess.run(command_for(CHECKS[name], files, tokenizer, workers, scratch), check=True, capture_output=True)
         moved = out.rename(scratch / name)

@@ -14,6 +14,7 @@ import zstandard
 
 SHORT_CHARACTERS = 120
 CONVERSATIONS = 40_000
+ATTRIBUTES = "score,lang,host"
 
 
 def as_one_archive(files, scratch):
@@ -43,17 +44,48 @@ def as_parquet(files, scratch):
     return tables
 
 
-def as_store(files, tokenizer, store):
-    options = ["--out", store, "--tokenizer", tokenizer, "--quiet"]
-    subprocess.run([sys.executable, "-m", "wdsbuild", "tokenize", *files, *options], check=True)
+def as_store(files, tokenizer, store, *flags):
+    options = ["--out", store, "--tokenizer", tokenizer, "--quiet", *flags]
+    if not store.exists():
+        subprocess.run([sys.executable, "-m", "wdsbuild", "tokenize", *files, *options], check=True)
     return [store]
+
+
+def attributes(rng):
+    """A float, a text of few values and one of many, as members of a JSON object."""
+    values = (rng.random(), rng.choice([b"en", b"en", b"en", b"de", b"fr"]), rng.randrange(100_000))
+    return b'"score": %.6f, "lang": "%s", "host": "site-%d.example"' % values
+
+
+def with_attributes(files, scratch):
+    """The same texts, each with the fields that ATTRIBUTES names."""
+    copies = [scratch / f"scored-{number}.jsonl.zst" for number in range(len(files))]
+    for number, (file, copy) in enumerate(zip(files, copies)):
+        if not copy.exists():
+            rng = random.Random(number)
+            with zstandard.open(copy, "wb") as new:
+                for text in texts_in(file):
+                    new.write(b'{"text": %s, %s}\n' % (json.dumps(text, ensure_ascii=False).encode(), attributes(rng)))
+    return copies
+
+
+def tiny_documents(count, scratch):
+    """Documents of a few words, with the fields that ATTRIBUTES names."""
+    parts = [scratch / f"tiny-{count}-{part}.jsonl.zst" for part in range(16)]
+    for part, path in enumerate(parts):
+        if not path.exists():
+            rng = random.Random(part)
+            with io.BufferedWriter(zstandard.open(path, "wb")) as file:
+                for number in range(part, count, len(parts)):
+                    file.write(b'{"text": "This is note %d.", %s}\n' % (number, attributes(rng)))
+    return parts
 
 
 def tenfold(files, scratch):
     """Ten copies, each with its number before every text, so that --dedup keeps them all."""
     copies = []
     for copy, file in product(range(10), files):
-        copies.append(scratch / f"copy-{len(copies)}.jsonl.zst")
+        copies.append(scratch / f"copy-{len(copies)}-of-{file.name}")
         if copies[-1].exists():
             continue
         with zstandard.open(file) as old, zstandard.open(copies[-1], "wb") as new:
