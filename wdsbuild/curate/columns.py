@@ -147,6 +147,11 @@ class _Rows:
                 return -self._plain(node.node)
             case nodes.Add() | nodes.Sub() | nodes.Mul() | nodes.Div():
                 return _exact(_OPERATORS[node.operator](self.numbers(node.left), self.numbers(node.right)))
+            case nodes.Compare(ops=[nodes.Operand(op="eq" | "ne" as op, expr=nodes.Const(value=None))]):
+                return np.asarray(np.isnan(self._plain(node.expr)) == (op == "eq"), float)
+            case nodes.Filter(node=nodes.Expr() as given, name="default" | "d", args=[otherwise], kwargs=[]):
+                values = self._plain(given)
+                return np.where(np.isnan(values), self._plain(otherwise), values)
             case nodes.Compare() if all(step.op in _OPERATORS for step in node.ops):
                 sides = [self._plain(side) for side in (node.expr, *(step.expr for step in node.ops))]
                 steps = [_OPERATORS[step.op](left, right) for step, left, right in zip(node.ops, sides, sides[1:])]
