@@ -155,7 +155,7 @@ def spy(monkeypatch, owner, name):
 
 def test_a_resume_redoes_only_what_is_missing_or_damaged(small_units, monkeypatch, corpus, tmp_path, out):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("wdsbuild.pipeline.accounts.Accounts.manifest", lambda *_: 1 / 0)
+        patch.setattr("wdsbuild.pipeline.accounts.Accounting.manifest", lambda *_: 1 / 0)
         build(corpus, out, shards=4)
     for path in (next((out / ".wdsbuild-work").glob("*-*-*")), out / "train-000002.tar.gz"):
         data = path.read_bytes()

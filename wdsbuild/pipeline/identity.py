@@ -148,7 +148,7 @@ def _source_claim(source: Source, recipe: Recipe) -> SourceClaim:
         source.weight,
         as_dict(recorded_reading(source.parser.reading)),
         files,
-        source.parser.fingerprints,
+        [*source.parser.fingerprints, *(source.filters.fingerprints if source.filters else ())],
         name=redact(source.given_name or ""),
         own_split=source.route.held_out if recipe.validation_by_source else None,
         options=masked(_without_locations(own_options)),

@@ -17,7 +17,7 @@ from wdsbuild.read.chunks import ByteCounter, Fragment
 from wdsbuild.read.files import InMemory, InputFile, StoredFile
 from wdsbuild.read.find.hub import hub_dataset, is_hub_name
 from wdsbuild.read.find.layouts import left_out
-from wdsbuild.read.find.ours import of_earlier_builds, refuse_part, stores_beside_text
+from wdsbuild.read.find.ours import of_earlier_builds, refuse_part, shards_over_http, stores_beside_text
 from wdsbuild.read.find.paths import Missing, expand, expand_all, identity, natural
 from wdsbuild.read.find.tree import Tree
 from wdsbuild.read.mappers import Mapper
@@ -79,9 +79,10 @@ def find_files(paths: object, exclude: Sequence[str] = ()) -> tuple[list[InputFi
 def _sifted(found: list[InputFile | str], tree: Tree) -> list[InputFile | str]:
     """Pass over the files that the tool which wrote them would not read."""
     stored = [each for each in found if isinstance(each, StoredFile) and each.stamp is not None]
+    reasons = dict(shards_over_http([file for file in stored if storage.is_http(file.entry.url)]))
     # A server cannot be asked what lies beside a file.
     stored = [file for file in stored if not storage.is_http(file.entry.url)]
-    reasons = dict(of_earlier_builds(stored, tree))
+    reasons.update(of_earlier_builds(stored, tree))
     urls = [file.entry.url for file in stored if file.entry.url not in reasons]
     reasons |= left_out(urls, tree, named_alone=len(found) == 1 and not tree.has_walks)
     reasons.update(
