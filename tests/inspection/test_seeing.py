@@ -106,6 +106,13 @@ def test_stats_of_a_folder_of_stores_and_over_http(corpus, tmp_path):
         assert [wdsbuild.stats(f"{server.url}/{kind}", "lang") for kind in ("store", "dataset")] == [expected] * 2
 
 
+def test_stats_on_s3(corpus, bucket):
+    folder, records = corpus
+    for name, own in (("a", records[:100]), ("b", records[100:])):
+        tokenize(own, f"{bucket}/stores/{name}", keep="score")
+    assert wdsbuild.stats(f"{bucket}/stores", "score") == wdsbuild.stats(folder / "store", "score")
+
+
 def test_stats_read_no_tokens_and_import_little(corpus, monkeypatch):
     store = corpus[0] / "store"
     monkeypatch.delattr(Section, "tokens")
@@ -149,6 +156,7 @@ def test_the_largest_of_very_many_texts_are_found(monkeypatch, recurring):
 @pytest.mark.parametrize("numbers", [np.arange(1000) + 2**60, np.r_[np.zeros(900), np.arange(98), -np.inf, np.inf]])
 def test_quantiles_from_a_sample_count_exactly(monkeypatch, numbers):
     monkeypatch.setattr(distribution, "_SAMPLE_SIZE", 100)
+    monkeypatch.setattr(distribution, "_MOST_HELD", 300)
     batches = [distribution.Weighted(own, np.ones((1, len(own)), int)) for own in np.split(numbers, 20)]
     bins = distribution.distribution(lambda: batches, "integer" if numbers.dtype == int else "number", 3)
     assert len(bins) > 5 and (bins[0].value, bins[-1].end) == (numbers.min(), numbers.max())

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import msgspec
 import numpy as np
@@ -18,10 +18,12 @@ from wdsbuild.options.table import Reading
 from wdsbuild.read.batch import Batch
 from wdsbuild.read.documents import Tally
 from wdsbuild.read.files import InputFile
-from wdsbuild.read.find.given import find_files
 from wdsbuild.read.find.ours import refuse_stores
-from wdsbuild.read.parser import Parser
 from wdsbuild.rows import Array, offsets_of
+
+# Every manifest imports this file for BenchmarkCounts. So the readers, which load slowly, are imported where used.
+if TYPE_CHECKING:
+    from wdsbuild.read.parser import Parser
 
 # Which runs of a benchmark's words show that a document quotes it.
 
@@ -172,6 +174,8 @@ class Benchmark:
     def read(
         cls, inputs: Sequence[object], ngram: int, separator: str | None, memory: int | None = None
     ) -> "Benchmark":
+        from wdsbuild.read.parser import Parser
+
         head_length = min(ngram, SHORTEST_FIELD)
         files = list(_files_of(inputs))
         refuse_stores(files)
@@ -297,6 +301,8 @@ def _check_size(name: str, words: int, memory: int | None) -> None:
 
 
 def _files_of(inputs: Sequence[object]) -> Iterator[InputFile]:
+    from wdsbuild.read.find.given import find_files
+
     if all(isinstance(one, tuple) and one for one in inputs):
         for group in inputs:
             yield from _files_of(cast(tuple[object, ...], group))
@@ -304,7 +310,7 @@ def _files_of(inputs: Sequence[object]) -> Iterator[InputFile]:
         yield from find_files(list(inputs) if len(inputs) > 1 or isinstance(inputs[0], Mapping) else inputs[0])[0]
 
 
-def _batches(file: InputFile, parser: Parser) -> Iterator[Batch]:
+def _batches(file: InputFile, parser: "Parser") -> Iterator[Batch]:
     count = 0
     for batch in parser.parse(parser.chunks(file)):
         count += batch.count

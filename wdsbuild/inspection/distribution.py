@@ -4,6 +4,7 @@ import heapq
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -16,9 +17,11 @@ _MOST_NUMBERS = 32
 """Numbers with more distinct values than this are counted by quantile."""
 _SAMPLE_SIZE = 1 << 16
 """How many numbers the bounds of the quantiles are chosen from."""
+_MOST_HELD = 1 << 18
+"""Up to so many numbers stay in memory, and are not read a second time."""
 _CANDIDATES = 1 << 14
 """A text that has more than one part in so many of all the weight is sure to be found."""
-_LABEL_CHARACTERS = 60
+_LABEL_CHARACTERS = 50
 
 
 class Weighted(NamedTuple):
@@ -48,18 +51,22 @@ class Bin(NamedTuple):
         """A text that could pass for one of the other labels is quoted."""
         if self.kind in ("others", "null"):
             return f"({self.kind})"
+        if isinstance(self.end, int):
+            last = self.end - (self.kind == "range")
+            return str(last) if last == self.value else f"{self.value} to {last}"
         if self.end is not None:
             return f"{_spelled(self.value)} to {'under ' if self.kind == 'range' else ''}{_spelled(self.end)}"
         if not isinstance(self.value, str):
             return _spelled(self.value)
-        text = self.value if len(self.value) <= _LABEL_CHARACTERS else f"{self.value[: _LABEL_CHARACTERS - 1]}…"
+        half = _LABEL_CHARACTERS // 2
+        text = self.value if len(self.value) <= 2 * half + 1 else f"{self.value[:half]}…{self.value[-half:]}"
         return text if text and text == text.strip() and not text.startswith("(") else f'"{text}"'
 
 
 def _spelled(number: float) -> str:
     if isinstance(number, bool):
         return str(number).lower()
-    return str(number) if isinstance(number, int) else f"{number:.12g}"
+    return repr(number).removesuffix(".0")
 
 
 def distribution(read: Read, kind: str, most_texts: int) -> list[Bin]:
@@ -104,9 +111,14 @@ def _of_numbers(read: Read, kind: str) -> list[Bin]:
     exact = _ExactCounts()
     sample = _Sample()
     has_few = True
+    held: list[Weighted] | None = []
     for batch in read():
         numbers, weights, null_weights = _without_nulls(batch, kind)
         sample.add(numbers)
+        if held is not None and sample.seen <= _MOST_HELD:
+            held.append(Weighted(numbers, weights))
+        else:
+            held = None
         if null_weights.size:
             exact.add([None], null_weights.sum(axis=1)[None])
         if has_few:
@@ -115,7 +127,9 @@ def _of_numbers(read: Read, kind: str) -> list[Bin]:
         if has_few:
             exact.add(values.tolist(), _sums(bins, weights, len(values)))
     null = exact.pop_null()
-    return (exact.bins() if has_few else _quantiles(read, kind, sample)) + null
+    if has_few:
+        return exact.bins() + null
+    return _quantiles(read() if held is None else held, kind, sample) + null
 
 
 def _without_nulls(batch: Weighted, kind: str) -> tuple[Array, Array, Array]:
@@ -133,44 +147,51 @@ class _Sample:
     """A uniform sample of some numbers: those whose positions have the lowest hashes. It also has their extremes."""
 
     def __init__(self) -> None:
-        self.numbers: Array = np.zeros(0, bool)  # Joining this to numbers of any type keeps that type.
         self.lowest = math.inf
         self.highest = -math.inf
-        self._keys: Array = np.zeros(0, np.uint64)
-        self._seen = 0
+        self.seen = 0
+        self._numbers: list[Array] = []
+        self._keys: list[Array] = []
+        self._held = 0
 
     def add(self, numbers: Array) -> None:
         if not len(numbers):
             return
         self.lowest = min(self.lowest, numbers.min().item())
         self.highest = max(self.highest, numbers.max().item())
-        keys = mix64(np.arange(self._seen, self._seen + len(numbers), dtype=np.uint64))
-        self._seen += len(numbers)
-        self._keys = np.concatenate([self._keys, keys])
-        self.numbers = np.concatenate([self.numbers, numbers])
-        if len(self._keys) > 2 * _SAMPLE_SIZE:
+        self._keys.append(mix64(np.arange(self.seen, self.seen + len(numbers), dtype=np.uint64)))
+        self._numbers.append(numbers)
+        self.seen += len(numbers)
+        self._held += len(numbers)
+        if self._held > 3 * _SAMPLE_SIZE:
             self._trim()
 
     def sorted(self) -> Array:
         self._trim()
-        return np.sort(self.numbers)
+        return np.sort(self._numbers[0])
 
     def _trim(self) -> None:
-        if len(self._keys) > _SAMPLE_SIZE:
-            lowest = np.argpartition(self._keys, _SAMPLE_SIZE)[:_SAMPLE_SIZE]
-            self._keys, self.numbers = self._keys[lowest], self.numbers[lowest]
+        keys = np.concatenate(self._keys)
+        self._held = min(len(keys), _SAMPLE_SIZE)
+        lowest = np.argpartition(keys, self._held - 1)[: self._held]
+        self._keys, self._numbers = [keys[lowest]], [np.concatenate(self._numbers)[lowest]]
 
 
-def _quantiles(read: Read, kind: str, sample: _Sample) -> list[Bin]:
+def _quantiles(batches: Iterable[Weighted], kind: str, sample: _Sample) -> list[Bin]:
     bounds = _bounds(sample.sorted())
     exact = _ExactCounts()
-    for batch in read():
+    for batch in batches:
         numbers, weights, _ = _without_nulls(batch, kind)
         bins = np.searchsorted(np.array(bounds, numbers.dtype), numbers, "right")
         exact.add(range(len(bounds) + 1), _sums(bins, weights, len(bounds) + 1))
-    starts = [sample.lowest, *bounds]
+    lowest, highest = sample.lowest, sample.highest
+    if kind == NUMBER:  # These need no more digits than the bounds between them.
+        digits = max([3, *(len(Decimal(repr(bound)).normalize().as_tuple().digits) for bound in bounds)])
+        lowest = float(Context(digits, ROUND_FLOOR).create_decimal(repr(lowest)))
+        highest = float(Context(digits, ROUND_CEILING).create_decimal(repr(highest)))
+    starts = [lowest, *bounds]
     ranges = [Bin("range", starts[index], exact.sums[index].tolist(), end) for index, end in enumerate(bounds)]
-    return [*ranges, Bin("last range", starts[-1], exact.sums[len(bounds)].tolist(), sample.highest)]
+    return [*ranges, Bin("last range", starts[-1], exact.sums[len(bounds)].tolist(), highest)]
 
 
 def _bounds(sample: Array) -> list[float]:

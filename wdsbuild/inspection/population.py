@@ -14,7 +14,7 @@ from wdsbuild.dataset.provenance.index import DOCUMENTS
 from wdsbuild.dataset.provenance.tables import Table
 from wdsbuild.errors import UsageError, redact
 from wdsbuild.inspection.summary import unit_of
-from wdsbuild.read.attributes import BYTES, INTEGER, NUMBER, TEXT, TOKENS, Attribute, attribute_name
+from wdsbuild.read.attributes import BYTES, INTEGER, MEASURES, NUMBER, TEXT, TOKENS, Attribute, attribute_name
 from wdsbuild.read.find.ours import StoreFolder, is_dataset, is_store
 from wdsbuild.rows import Array
 from wdsbuild.store.manifest import OpenStore
@@ -85,8 +85,7 @@ class StorePopulation(Population):
         self.description = f"The {'store' if len(stores) == 1 else 'folder of stores'} {name}"
         self.parts = len(self._store)
         self.attributes = self._store.attributes
-        has_bytes = any(BYTES in store.tokens.open(0).summary.columns for store in stores if len(store.tokens))
-        self.types = dict.fromkeys([TOKENS, BYTES] if has_bytes else [TOKENS], INTEGER) | self.attributes
+        self.types = dict.fromkeys(MEASURES, INTEGER) | self.attributes
         self.total_documents = self._store.total("documents")
         self.total_tokens = self._store.total("tokens")
         self.total_records = self._store.total("records")
