@@ -65,7 +65,8 @@ def refuse_wrong_files(files: Sequence[InputFile], passed_over: Sequence[str], s
     _refuse_source_tree(stored, passed_over, separator)
     _refuse_rejects(stored)
     refuse_packed_copies(stored)
-    refuse_several_configs(stored, passed_over)
+    # In our own datasets, a config is a raw split.
+    refuse_several_configs([file for file in stored if file.sha256 is None], passed_over)
     _refuse_stray_text(files, separator)
 
 
