@@ -218,6 +218,18 @@ def test_trace_gives_the_text_of_each_piece(tmp_path, options):
     assert pieces and "text" not in wdsbuild.trace(tmp_path, 0)[0]
 
 
+def test_trace_gives_the_text_of_pairs_and_raw_records(tmp_path):
+    pair = {"prompt": "Rain?", "chosen": "Yes.", "rejected": "No."}
+    build([pair], tmp_path / "pairs", chat=True, preference=True, validation_frac=0, seq_len=256)
+    (piece,) = wdsbuild.trace(tmp_path / "pairs", 0, text=True)
+    assert re.search(r"(?s)Rain\?.*Yes\..*No\.", piece["text"])
+    build(texts(20), tmp_path / "raw", split={"test": save(tmp_path / "test.jsonl", [pair])}, raw="test")
+    (piece,) = wdsbuild.trace(tmp_path / "raw", 0, "test", text=True)
+    assert json.loads(piece["text"]) == pair
+    (total,) = wdsbuild.stats(tmp_path / "raw")
+    assert wdsbuild.stats(tmp_path / "raw", where="true") == [total]
+
+
 def test_trace_shows_text_behind_a_margin(tmp_path, capsys):
     build([{"text": HOSTILE, "id": "a"}], tmp_path, id_key="id", validation_frac=0, pack="pad")
     for question in (("--id", "a"), ("--sample", 0)):
