@@ -98,6 +98,7 @@ def test_parquet_and_its_partitions(tmp_path):
         (["True", "", "FALSE"], "boolean", [True, None, False]),
         (["12", "1.50", "007"], "text", ["12", "1.50", "007"]),
         (["1", "2", "9" * 19], "text", ["1", "2", "9" * 19]),
+        (["nan", "nan", "nan"], "text", ["nan"] * 3),
         (["nan", "", "en"], "text", ["nan", None, "en"]),
     ],
 )
@@ -163,6 +164,12 @@ def test_any_name_may_be_kept(tmp_path):
         assert store.attribute(name).tolist() == shown(tmp_path / "out", column_name(name)) == [value]
         assert attribute_name(column_name(name)) == name
     assert store.measure("tokens").tolist() == shown(tmp_path / "out", "tokens") == [6]
+
+
+def test_keeping_a_measure_that_no_record_has_changes_nothing(tmp_path):
+    store = stored(save(tmp_path / "a.jsonl", records_of([1])), tmp_path / "store", keep="tokens,bytes,x")
+    assert store.attributes == {"x": "integer"}
+    assert (store.attribute("tokens").tolist(), store.attribute("bytes").tolist()) == ([7], [6])
 
 
 def test_dropped_records_keep_their_numbers_and_no_text(tmp_path):

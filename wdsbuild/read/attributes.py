@@ -205,7 +205,7 @@ def type_of(forms: Collection[str]) -> str:
     if not kinds:
         kinds = dropped - {BOOLEAN} or dropped
     if not kinds:
-        return NULL
+        return TEXT if NULL + CELL in forms else NULL
     if kinds <= {INTEGER, NUMBER}:
         return NUMBER if NUMBER in kinds | dropped else INTEGER
     return BOOLEAN if kinds == {BOOLEAN} else TEXT
@@ -221,6 +221,11 @@ def merge_forms(several: Iterable[Mapping[str, Collection[str]]]) -> Forms:
         for name, own in forms.items():
             merged[name] = sorted({*merged.get(name, ()), *own})
     return merged
+
+
+def types_of(forms: Forms) -> dict[str, str]:
+    """By attribute. `--keep tokens` adds none where no record has such a field, since the measure is there anyway."""
+    return {name: type_of(own) for name, own in forms.items() if own or name not in MEASURES}
 
 
 # The column.

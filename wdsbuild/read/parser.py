@@ -10,7 +10,7 @@ import msgspec
 
 from wdsbuild.errors import BadData, InputError, listing
 from wdsbuild.options.table import Reading
-from wdsbuild.read.attributes import are_plain
+from wdsbuild.read.attributes import MEASURES, are_plain
 from wdsbuild.read.batch import OVER_LIMIT, Batch, Step, merge_attributes, run_steps
 from wdsbuild.read.chunks import Chunk, Fragment, Notice, PassedOver, Problem, sentence
 from wdsbuild.read.cut import cut_into_chunks
@@ -110,8 +110,8 @@ class Parser:
 
     @cached_property
     def needed_fields(self) -> list[str]:
-        """The paths that the steps use, and those that are kept."""
-        return list(dict.fromkeys([*self._step_fields, *self.kept_fields]))
+        """The paths that the steps use, and those that are kept. Some record must have each."""
+        return list(dict.fromkeys([*self._step_fields, *(path for path in self.kept_fields if path not in MEASURES)]))
 
     @cached_property
     def _step_fields(self) -> list[str]:
@@ -154,7 +154,7 @@ class Parser:
         mapper = self.mapper
         if self.rewrites_records:
             return Projection.of_all_fields(mapper)
-        further = [*self.needed_fields, *filter(None, [self.reading.id_key])]
+        further = [*self.needed_fields, *self.kept_fields, *filter(None, [self.reading.id_key])]
         if mapper.columns is None or not further:
             return mapper
         needed = tuple(path for path in self.needed_fields if not matching(partitions, [path]))

@@ -22,7 +22,7 @@ from wdsbuild.read.attributes import (
     Forms,
     conflict,
     merge_forms,
-    type_of,
+    types_of,
 )
 from wdsbuild.read.batch import OVER_LIMIT
 from wdsbuild.read.documents import Skipped
@@ -234,7 +234,7 @@ class TokenStore:
     @property
     def attributes(self) -> dict[str, str]:
         """The type of each attribute that was kept or that a step added."""
-        return {name: type_of(forms) for name, forms in self.forms.items()}
+        return types_of(self.forms)
 
     def attribute(self, name: str, kind: str | None = None) -> Attribute:
         """Each document's value of one of `attributes`, or of `tokens` or `bytes` unless a kept field has that name.
@@ -244,13 +244,14 @@ class TokenStore:
         if kind is None and name not in (*self.forms, *MEASURES):
             found = listing(dict.fromkeys([*self.forms, *MEASURES]), 30)
             raise UsageError(f"There is no attribute {name} (found: {found}). Tokenize the text with --keep {name}.")
+        is_measure = name in MEASURES and name not in self.attributes and kind in (None, INTEGER)
         own_type = kind or self.attributes.get(name, INTEGER)
 
         def read(index: int) -> Attribute:
             section = self.open(index)
-            if name in section.summary.attributes:
+            if not is_measure and name in section.summary.attributes:
                 return section.attribute(name, own_type)
-            if name not in MEASURES or name in self.forms:
+            if not is_measure:
                 return Attribute.nulls(self.sections["documents"][index], own_type)
             count_bytes = self.folders[self.sections["folder"][index]].count_bytes
             if name == BYTES and BYTES not in section.summary.columns and count_bytes:
@@ -308,7 +309,7 @@ class TokenStore:
 
 def attribute_types(stores: Sequence[TokenStore]) -> dict[str, str]:
     """The type of each attribute that any of the stores has. Raises InputError if its values have several."""
-    return {name: type_of(forms) for name, forms in _checked_forms(stores).items()}
+    return types_of(_checked_forms(stores))
 
 
 def _checked_forms(stores: Sequence[TokenStore]) -> Forms:
