@@ -5,9 +5,11 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from wdsbuild.dataset.provenance.lookup import draws_of, sample_on_draw
 from wdsbuild.pack import mixing
 from wdsbuild.pack.packers import best_fit
 from wdsbuild.pack.permutation import Permutation
+from wdsbuild.pack.rounds import Rounds
 
 
 @given(st.integers(1, 3000), st.integers(0, 2**40))
@@ -57,13 +59,6 @@ def test_quotas_are_within_one_sample(total, shares):
     assert all(abs(quota - total * share / sum(shares)) < 1 for quota, share in zip(quotas, shares))
 
 
-def test_choosing_does_not_overflow_at_scale():
-    available = 9 * 10**9
-    quota = 7 * 10**9
-    (run,) = mixing.choose(available, quota, range(quota - 3, quota))
-    assert run.tolist() == [(2 * turn + 1) * available // (2 * quota) for turn in range(quota - 3, quota)]
-
-
 def test_best_fit_pads_little_and_cuts_no_document_that_fits():
     lengths = np.random.default_rng(0).lognormal(6.8, 1, 10_000).astype(np.int64) + 1
     placed = best_fit(lengths, 2048)
@@ -73,14 +68,24 @@ def test_best_fit_pads_little_and_cuts_no_document_that_fits():
 
 
 @given(st.integers(1, 60), st.integers(0, 200))
-def test_times_chosen_is_the_inverse_of_choose(available, quota):
-    chosen = Counter(sample for run in mixing.choose(available, quota, range(quota)) for sample in run.tolist())
-    assert mixing.times_chosen(available, quota, np.arange(available)).tolist() == [chosen[n] for n in range(available)]
+def test_the_draws_of_a_sample_are_those_that_give_it(available, quota):
+    indexes, draws = draws_of(available, quota, np.arange(available))
+    assert sorted(draws.tolist()) == list(range(quota))
+    assert [sample_on_draw(available, quota, draw) for draw in draws.tolist()] == indexes.tolist()
 
 
-def test_turns_are_found_where_int64_would_overflow():
-    available = 5 * 10**10
-    wanted = 10**10 + 7
-    turn = 9_876_543_210
-    (sample,) = next(mixing.choose(available, wanted, range(turn, turn + 1)))
-    assert mixing.draw_in_pass(available, wanted, np.array([sample, sample + 1])).tolist() == [turn, -1]
+def test_draws_are_found_where_int64_would_overflow():
+    available, quota, draw = 5 * 10**10, 10**10 + 7, 9_876_543_210
+    sample = sample_on_draw(available, quota, draw)
+    assert [own.tolist() for own in draws_of(available, quota, np.array([sample, sample + 1]))] == [[0], [draw]]
+
+
+@given(st.lists(st.integers(1, 9), min_size=1, max_size=40), st.integers(2, 5))
+def test_each_use_has_one_round_and_no_lap_has_a_document_twice(counts, lap_rounds):
+    uses, indexes = np.array(counts), np.arange(len(counts))
+    rounds = Rounds(max(counts), lap_rounds, len(counts))
+    has = np.array([rounds.has(number, indexes, uses) for number in range(rounds.count)])
+    for index, count in enumerate(counts):
+        own = np.flatnonzero(has[:, index])
+        assert own.tolist() == rounds.of_use(np.arange(count), indexes[index], uses[index]).tolist()
+        assert (np.diff(own) >= lap_rounds).all()

@@ -9,7 +9,7 @@ import xxhash
 import wdsbuild
 from tests.corpora import assert_balanced, build, rows, run, save, save_parts, texts
 from wdsbuild.pipeline import advice
-from wdsbuild.select import routing as hold_out
+from wdsbuild.select import threshold
 
 
 def routing(text):
@@ -41,7 +41,7 @@ def table(out):
 @pytest.mark.parametrize(("tokens", "bins"), [(1, 4096), (5000, 4096), (5000, 2), (30_000, 3)])
 @pytest.mark.parametrize("dedup", [False, True])
 def test_the_lowest_routing_values_are_held_out(tmp_path, out, small_units, monkeypatch, tokens, bins, dedup):
-    monkeypatch.setattr(hold_out, "BINS", bins)
+    monkeypatch.setattr(threshold, "BINS", bins)
     documents = texts(300) + texts(100)
     corpus = save_parts(tmp_path / "in", documents, 5)
     manifest = build(corpus, out, validation_tokens=tokens, pack="none", dedup=dedup, memory="30kB")

@@ -1,9 +1,9 @@
-"""Mixing by index arithmetic: how many samples each source gives, which ones, and at which positions.
+"""Mixing by index arithmetic: how many samples each source gives, and at which positions.
 
-A source has one draw for each sample that it gives. A pass is a run of draws that takes no sample twice.
+A source has one draw for each sample that it gives.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 from math import floor
 
@@ -21,11 +21,6 @@ def quotas(total: int, shares: Sequence[Fraction]) -> list[int]:
     for source in largest_remainder_first[:missing]:
         counts[source] += 1
     return counts
-
-
-def largest_total(available: Sequence[int], shares: Sequence[Fraction]) -> int:
-    """The most samples that can be mixed before a source runs out."""
-    return min(floor(count * sum(shares) / share) for count, share in zip(available, shares))
 
 
 def interleave(counts: Sequence[int], start: int, stop: int) -> tuple[Array, list[range]]:
@@ -86,58 +81,6 @@ def end_to_end(counts: Sequence[int], start: int, stop: int) -> tuple[Array, lis
     begins = np.clip(start - firsts, 0, counts)
     ends = np.clip(stop - firsts, 0, counts)
     return np.repeat(np.arange(len(counts)), ends - begins), list(map(range, begins.tolist(), ends.tolist()))
-
-
-def choose(available: int, quota: int, draws: range) -> Iterator[Array]:
-    """The samples that a source gives on these draws, as rising runs.
-
-    It makes whole passes while it can. The last, partial pass strides over the source's whole extent.
-    """
-    start = draws.start
-    while start < draws.stop:
-        pass_start = start - start % available
-        wanted = min(available, quota - pass_start)
-        stop = min(draws.stop, pass_start + wanted)
-        # Draw j takes sample (2j + 1) * available // (2 * wanted).
-        # The first draw is worked out in Python's integers, so that int64 cannot overflow.
-        first, carry = divmod((2 * (start - pass_start) + 1) * available, 2 * wanted)
-        yield first + (carry + 2 * available * np.arange(stop - start)) // (2 * wanted)
-        start = stop
-
-
-def times_chosen(available: int, quota: int, samples: Array) -> Array:
-    """How often `choose` gives each of `samples`, over all of a source's draws.
-
-    >>> times_chosen(available=4, quota=6, samples=np.arange(4)).tolist()
-    [1, 2, 1, 2]
-    """
-    whole_passes, wanted = divmod(quota, available)
-    times: Array = whole_passes + (draw_in_pass(available, wanted, samples) >= 0)
-    return times
-
-
-def draw_in_pass(available: int, wanted: int, samples: Array) -> Array:
-    """For each of `samples`, the draw that takes it in a pass of `wanted` draws, or -1 if none does."""
-    exact = samples.astype(np.int64 if available < 2**30 else object)  # Python's integers cannot overflow.
-    # The formula in `choose`, solved for the draw and rounded up.
-    draws = -((available - 2 * wanted * exact) // (2 * available))
-    is_taken = (2 * draws + 1) * available < 2 * wanted * (exact + 1)
-    return np.where(is_taken, draws, -1).astype(np.int64)
-
-
-def draws_of(available: int, quota: int, samples: Array) -> tuple[Array, Array]:
-    """Each draw on which `choose` gives one of `samples`: the index of that in `samples`, and the draw.
-
-    >>> [found.tolist() for found in draws_of(available=4, quota=6, samples=np.array([0, 1]))]
-    [[0, 1, 1], [0, 1, 4]]
-    """
-    whole_passes, wanted = divmod(quota, available)
-    last_draws = draw_in_pass(available, wanted, samples)
-    in_last_pass = np.flatnonzero(last_draws >= 0)
-    indexes = [np.arange(len(samples))] * whole_passes + [in_last_pass]
-    draws = [samples + number * available for number in range(whole_passes)]
-    draws.append(last_draws[in_last_pass] + whole_passes * available)
-    return np.concatenate(indexes), np.concatenate(draws)
 
 
 def positions_of(counts: Sequence[int], source: int, draws: Array) -> Array:

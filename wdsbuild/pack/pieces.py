@@ -1,6 +1,6 @@
 """Pieces say which tokens of which document make each sample. `fill` copies them there."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
@@ -27,6 +27,11 @@ class Pieces:
         first_of_its_sample = np.searchsorted(sample, sample)
         start = positions[:-1] - positions[first_of_its_sample]
         return cls(sample, start, document, offset, length)
+
+    @classmethod
+    def concat(cls, several: Sequence["Pieces"]) -> "Pieces":
+        none = np.zeros(0, np.int64)
+        return cls(*(np.concatenate([none, *(getattr(one, field.name) for one in several)]) for field in fields(cls)))
 
     def __len__(self) -> int:
         return len(self.sample)

@@ -18,7 +18,8 @@ join.py        one token store for each source, of its stores and its text
 selectors.py   the table of the selectors
 stages.py      what the stages from the store to the plan are given, and their order
 pack.py        counts each source's samples
-plan.py        each source's quota of samples, and each sample's shard
+budget.py      each source's quota under --mix and --max-tokens, and the documents that fill it
+plan.py        each sample's shard
 samples.py     a split's packed, mixed and shuffled samples, of which any range can be read
 write.py       the task for each shard
 provenance.py  the tasks that write where each token came from

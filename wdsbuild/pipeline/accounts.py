@@ -31,12 +31,14 @@ from wdsbuild.dataset.provenance.index import PROVENANCE_VERSION, Checksum, Inde
 from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
 from wdsbuild.options.table import TRAIN, Reading, Recipe
 from wdsbuild.pack import mixing
+from wdsbuild.pipeline.budget import AvailableSamples
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.plan import SplitPlan
 from wdsbuild.pipeline.provenance import UsageTable, usage_of
 from wdsbuild.pipeline.source import Source
 from wdsbuild.pipeline.write import Receipts, ShardReceipt
 from wdsbuild.read.documents import Tally
+from wdsbuild.select.sampling import NOT_SAMPLED
 from wdsbuild.select.selection import Selection
 from wdsbuild.store.section import Counts
 from wdsbuild.store.tokenize import Tokenized
@@ -49,6 +51,8 @@ class Accounting:
     job: Job
     tokenized: Sequence[Tokenized]
     selection: Selection
+    available: Sequence[AvailableSamples]
+    """What each source had for train, before it was sampled."""
     plans: Sequence[SplitPlan]
 
     @property
@@ -79,8 +83,8 @@ class Accounting:
             plan.name: SampleOrder(
                 origin=plan.origin,
                 sources=[packed.documents.source for packed in plan.mixed.sources],
-                available=[packed.count for packed in plan.mixed.sources],
-                quotas=plan.mixed.quotas,
+                available=plan.mixed.counts,
+                quotas=plan.mixed.counts,
                 shuffle_seed=plan.shuffle_seed,
                 interleaved=plan.mixed.interleaved,
             )
@@ -112,13 +116,10 @@ class Accounting:
         return with_checksum(manifest)
 
     def _all_losses(self, plan: SplitPlan, usage: UsageTable) -> Losses:
-        """With what sampling left out, which is known once the provenance is written."""
+        """With the tail's documents that are in no sample. Those are known once the provenance is written."""
         losses = self.losses(plan)
-        for source, quota in zip(plan.mixed.sources, plan.mixed.quotas):
-            used = usage[source.documents.source, plan.name]
-            losses.count("not_sampled", documents=used.unsampled_documents)
-            if quota < source.count:
-                losses.count("not_sampled", tokens=source.tokens - used.tokens)
+        for source in plan.mixed.sources:
+            losses.count(NOT_SAMPLED, documents=usage[source.documents.source, plan.name].unsampled_documents)
         return losses
 
     def _split(self, plan: SplitPlan, receipts: list[ShardReceipt], usage: UsageTable) -> Split:
@@ -131,11 +132,9 @@ class Accounting:
             return Split(plan.count, plan.layout, plan.block_samples, tokens, None, shards, plan.origin)
         tokens.add(TokenLedger(made=self.selection.made(plan.name), dropped=self._all_losses(plan, usage).tokens))
         documents = 0
-        for source, quota in zip(plan.mixed.sources, plan.mixed.quotas):
-            used = usage[source.documents.source, plan.name]
-            documents += source.documents.count - used.unsampled_documents
-            if quota > source.count:
-                tokens.repeated += used.tokens - source.tokens
+        for source in plan.mixed.sources:
+            documents += source.documents.count - usage[source.documents.source, plan.name].unsampled_documents
+            tokens.repeated += source.documents.repeated
         cutoff = self.selection.cutoffs.get(plan.name)
         return Split(plan.count, plan.layout, plan.block_samples, tokens, documents, shards, cutoff=cutoff)
 
@@ -143,7 +142,7 @@ class Accounting:
         """Where the trainer mixes, a shard names its source, and has as much of its weight as of its tokens."""
         if plan.mixed.interleaved:
             return receipt.shard
-        (entry,), _ = mixing.end_to_end(plan.mixed.quotas, first_sample, first_sample + 1)
+        (entry,), _ = mixing.end_to_end(plan.mixed.counts, first_sample, first_sample + 1)
         packed = plan.mixed.sources[entry]
         own_weight = self.job.sources[packed.documents.source].weight
         if own_weight is None:
@@ -170,16 +169,16 @@ class Accounting:
         mixed = next(plan.mixed for plan in self.plans if plan.name == TRAIN)
         train_tokens = sum(used.tokens for (_, split), used in usage.items() if split == TRAIN)
         entries = []
-        for packed, quota in zip(mixed.sources, mixed.quotas):
+        for packed, available in zip(mixed.sources, self.available):
             source = self.job.sources[packed.documents.source]
             entries.append(
                 MixedSource(
                     name=for_manifest(source.name),
                     weight=(source.weight or 0) / weights,
                     share=usage[packed.documents.source, TRAIN].tokens / train_tokens,
-                    samples=quota,
-                    available=packed.count,
-                    epochs=quota / packed.count,
+                    samples=packed.count,
+                    available=available.samples,
+                    epochs=packed.count / available.samples,
                 )
             )
         return entries

@@ -10,6 +10,7 @@ from wdsbuild.dataset.manifest import MANIFEST
 from wdsbuild.errors import InputError, UsageError, listing
 from wdsbuild.options.table import TRAIN, Recipe
 from wdsbuild.pipeline.accounts import Accounting
+from wdsbuild.pipeline.budget import AvailableSamples
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.plan import Planner, SplitPlan
 from wdsbuild.pipeline.samples import PackedSamples
@@ -32,6 +33,7 @@ _REMEDIES = {
     "in_other_split": (
         "Held-out text is never trained on. To evaluate on train's own samples, pass --subset NAME=train:N."
     ),
+    "not_sampled": "Raise the counts of --repeat.",
     "too_long": "Raise --seq-len.",
     "nothing_to_train": "An example has nothing to train on unless an unmasked assistant's turn lies within --seq-len.",
 }
@@ -156,20 +158,19 @@ def on_plan(accounts: Accounting) -> Iterator[str]:
                 enough = 1 << len(counts.length_histogram)
                 hint = f"With --seq-len {enough}, all would fit." if enough > recipe.seq_len else "See --train-on."
                 yield f"{dropped[reason]:,} {plan.name} examples were dropped as {reason}. {hint}"
-    yield from on_shares(recipe, accounts.job.sources, accounts.plans)
+    yield from on_shares(recipe, accounts.job.sources, accounts.available, accounts.plans)
 
 
-def on_shares(recipe: Recipe, sources: Sequence[Source], plans: Sequence[SplitPlan]) -> Iterator[str]:
+def on_shares(
+    recipe: Recipe, sources: Sequence[Source], available: Sequence[AvailableSamples], plans: Sequence[SplitPlan]
+) -> Iterator[str]:
     """Warnings about what each source and split gets. They need only counts, which may be estimated."""
     yield from _on_validation(recipe, sources, plans)
     main = _main_plan(plans)
-    for packed, quota in zip(main.mixed.sources, main.mixed.quotas):
-        if not quota and sources[packed.documents.source].weight:
+    for packed in main.mixed.sources:
+        if not packed.count and sources[packed.documents.source].weight:
             yield f"The weight of {sources[packed.documents.source].name} is too small to give it a single sample."
-    is_all_used = all(
-        quota == packed.count and sources[packed.documents.source].weight is None
-        for packed, quota in zip(main.mixed.sources, main.mixed.quotas)
-    )
+    is_all_used = all(own.weight is None and own.tokens < (recipe.max_tokens or 0) for own in available)
     if recipe.max_tokens and is_all_used and main.tokens(None) + (main.layout.length or 1) <= recipe.max_tokens:
         yield f"There are only {main.tokens(None):,} train tokens, fewer than --max-tokens."
 

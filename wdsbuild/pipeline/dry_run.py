@@ -15,10 +15,11 @@ from wdsbuild.execution.runner import Runner, start_executor
 from wdsbuild.execution.work import WorkDirectory
 from wdsbuild.options.table import TRAIN
 from wdsbuild.pipeline import advice
+from wdsbuild.pipeline.budget import AvailableSamples, available_samples
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.join import join_sources, tokenizing_of
 from wdsbuild.pipeline.pack import pack_all
-from wdsbuild.pipeline.plan import SplitPlan, quota_tokens
+from wdsbuild.pipeline.plan import SplitPlan
 from wdsbuild.pipeline.samples import ConcatenatedSamples, PackedSamples
 from wdsbuild.pipeline.source import Source
 from wdsbuild.pipeline.stages import Stages, plan_build
@@ -86,15 +87,18 @@ class Forecast:
     """What a build will make."""
 
     plans: Sequence[SplitPlan]
+    available: Sequence[AvailableSamples]
     sampled: Mapping[str, Sequence[PackedSamples]]
     """The samples that can be read, by split and source."""
     scales: Mapping[str, Sequence[float]]
     """How many times more there will be of each."""
 
     @classmethod
-    def exact(cls, plans: Sequence[SplitPlan]) -> "Forecast":
+    def exact(cls, plans: Sequence[SplitPlan], available: Sequence[AvailableSamples]) -> "Forecast":
         sampled = {plan.origin: plan.mixed.sources for plan in plans}
-        return cls(plans, sampled, {split: [1] * len(sources) for split, sources in sampled.items()})
+        if available:
+            sampled[TRAIN] = [own.packed for own in available]
+        return cls(plans, available, sampled, {split: [1] * len(sources) for split, sources in sampled.items()})
 
 
 def estimated_forecast(runner: Runner, job: Job, stages: Stages, samples: Sequence[Sampled]) -> Forecast:
@@ -109,7 +113,10 @@ def estimated_forecast(runner: Runner, job: Job, stages: Stages, samples: Sequen
     if hold_out := next((selector for selector in stages.selectors if isinstance(selector, HoldOut)), None):
         packed, scales = _held_out(hold_out, packed[TRAIN], scales[TRAIN])
     scaled = {split: list(map(_scaled, sources, scales[split])) for split, sources in packed.items()}
-    return Forecast(stages.planner.plan(job.sources, scaled, None), packed, scales)
+    available = available_samples(job.sources, scaled.get(TRAIN, []))
+    if available:
+        scaled[TRAIN] = stages.budget.estimate(available)
+    return Forecast(stages.planner.plan(scaled, None), available, packed, scales)
 
 
 def _scaled(packed: PackedSamples, scale: float) -> PackedSamples:
@@ -173,16 +180,16 @@ def dry_run(job: Job, stages: Stages, groups: Sequence[FileGroup]) -> dict[str, 
             with start_executor(job.runtime.replace(backend="mp"), [], [], job.may_fork) as executor:
                 runner = replace(sampler, executor=executor, progress=job.progress)
                 accounts = plan_build(runner, job, stages, [sample.tokenized for sample in samples])
-            forecast = Forecast.exact(accounts.plans)
+            forecast = Forecast.exact(accounts.plans, accounts.available)
         else:
             forecast = estimated_forecast(sampler, job, stages, samples)
-            warn(*advice.on_shares(job.recipe, job.sources, forecast.plans))
+            warn(*advice.on_shares(job.recipe, job.sources, forecast.available, forecast.plans))
         return {
             "estimate": True,
             "exact": is_exact,
             "sampled_bytes": sum(sample.input_bytes for sample in samples),
             **_totals(forecast, job.sources, stages, scratch, sampler if is_exact else None),
-            "sources": _mixed_sources(forecast, job.sources, sampler if is_exact else None),
+            "sources": _mixed_sources(forecast),
         }
 
 
@@ -219,23 +226,19 @@ def _totals(
     }
 
 
-def _mixed_sources(forecast: Forecast, sources: Sequence[Source], runner: Runner | None) -> list[dict[str, object]]:
-    """What each source of a mix has for train, and what it gives. `runner` is given if the forecast is exact."""
-    weights = sum(source.weight or 0 for source in sources)
+def _mixed_sources(forecast: Forecast) -> list[dict[str, object]]:
+    """What each source of a mix has for train, and what it gives."""
+    weights = sum(own.weight or 0 for own in forecast.available)
     if not weights:
         return []
     mixed = next(plan.mixed for plan in forecast.plans if plan.name == TRAIN)
-    rows: list[dict[str, object]] = []
-    for packed, quota in zip(mixed.sources, mixed.quotas):
-        source = sources[packed.documents.source]
-        epochs = quota / max(packed.count, 1)
-        rows.append(
-            {
-                "name": for_manifest(source.name),
-                "weight": (source.weight or 0) / weights,
-                "tokens_available": packed.tokens,
-                "tokens_used": quota_tokens(None if packed.shape.width else runner, packed, quota),
-                "epochs": epochs,
-            }
-        )
-    return rows
+    return [
+        {
+            "name": for_manifest(available.name),
+            "weight": (available.weight or 0) / weights,
+            "tokens_available": available.tokens,
+            "tokens_used": packed.tokens,
+            "epochs": packed.count / max(available.samples, 1),
+        }
+        for available, packed in zip(forecast.available, mixed.sources)
+    ]

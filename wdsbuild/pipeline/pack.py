@@ -29,6 +29,8 @@ class PackConfig:
     wraps: bool
     """Whether a concatenated document may run on into the next sample."""
     pads_remainder: bool
+    pads_each: bool
+    """Whether each document is padded to a sample of its own."""
 
     @classmethod
     def of(cls, recipe: Recipe, layout: Layout, pad_id: int) -> "PackConfig":
@@ -38,6 +40,7 @@ class PackConfig:
             packer=one_per_sample if layout.length is None else packer,
             wraps=recipe.pack != "no-wrap",
             pads_remainder=recipe.remainder == "pad",
+            pads_each=recipe.pack == "pad",
         )
 
 
@@ -52,7 +55,7 @@ def pack_all(
     """For each split, the samples of each source that can reach it. `routes` has an entry for each source."""
     return {
         split: [
-            _pack(runner, KeptDocuments.of(selection, runner.work, source, split), packing[split])
+            pack(runner, KeptDocuments.of(runner, selection, source, split), packing[split])
             for source, route in enumerate(routes)
             if split in route.splits
         ]
@@ -60,7 +63,7 @@ def pack_all(
     }
 
 
-def _pack(runner: Runner, documents: KeptDocuments, packing: PackConfig) -> PackedSamples:
+def pack(runner: Runner, documents: KeptDocuments, packing: PackConfig) -> PackedSamples:
     if packing.packer:
         return _windowed(runner, documents, packing.packer, packing.shape)
     width = packing.shape.width
@@ -78,7 +81,8 @@ def _pack(runner: Runner, documents: KeptDocuments, packing: PackConfig) -> Pack
 
 def _windowed(runner: Runner, documents: KeptDocuments, packer: Packer, shape: SampleShape) -> WindowedSamples:
     size = window_tokens(shape.width or TYPICAL_WIDTH)
-    starts = range(0, documents.tokens, size)
+    documents = documents.with_laps_apart(size)  # So that no sample holds a document twice.
+    starts = range(0, documents.end, size)
     tasks = (partial(_count_samples, documents.around(start, start + size), packer, start, size) for start in starts)
     counts = dict(runner.executor.run(tasks))
     firsts = offsets_of([counts[window] for window in range(len(starts))])
@@ -146,7 +150,7 @@ def _endings_of(run: KeptDocuments, width: int) -> Iterator[Endings]:
 
 
 def _count(run: KeptDocuments, width: int, position: int) -> Iterator[tuple[list[int], int]]:
-    """The tokens that each section keeps, and how many documents are cut."""
+    """The tokens that each entry keeps, and how many documents are cut."""
     tokens = []
     cut = 0
     for lengths in run.lengths():

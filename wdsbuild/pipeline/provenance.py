@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
@@ -19,13 +19,14 @@ from wdsbuild.dataset.provenance.lookup import keys_of_ids
 from wdsbuild.dataset.provenance.tables import Column, Texts, column_of, write_table
 from wdsbuild.execution.exchange import Keyed, exchange
 from wdsbuild.execution.runner import Runner
-from wdsbuild.pack import mixing
+from wdsbuild.options.table import TRAIN
 from wdsbuild.pack.pieces import Pieces
 from wdsbuild.pipeline.plan import SplitPlan
 from wdsbuild.pipeline.samples import TYPICAL_WIDTH, PackedSamples
 from wdsbuild.read.batch import merge_attributes
 from wdsbuild.rows import Array, Rows, even_cuts, offsets_of
 from wdsbuild.select.near import slices_of
+from wdsbuild.select.sampling import NOT_SAMPLED
 from wdsbuild.select.selection import KEPT, Assignments, Selection, Span
 from wdsbuild.store.columns import HASH, Records
 from wdsbuild.store.tokens import TokenStore
@@ -35,7 +36,7 @@ from wdsbuild.store.tokens import TokenStore
 
 _EXAMPLES = 3
 """How many records of each fate the report shows."""
-_NOT_SHOWN = ("kept", "not_sampled", "over_limit")
+_NOT_SHOWN = ("kept", NOT_SAMPLED, "over_limit")
 
 Fates = dict[str, Fate]
 
@@ -121,17 +122,34 @@ class _SplitSamples:
     split: str
     split_number: int
     """Its place among the manifest's splits."""
-    packed: PackedSamples
-    positions: tuple[int, int]
-    quota: int
-    is_sampled: bool
-    """Whether any source gives the split fewer or more samples than it has."""
+    ranges: list[tuple[PackedSamples, int, int]]
+    """For each run of the documents' uses: the samples around it, and the positions between which it lies."""
+    has_tail: bool
 
-    def pieces(self) -> Pieces:
-        start, stop = self.positions
-        several = list(self.packed.pieces(start, stop)) if start < stop else []
-        none = np.zeros(0, np.int64)
-        return Pieces(*(np.concatenate([none, *(getattr(one, own.name) for one in several)]) for own in fields(Pieces)))
+    def pieces(self) -> list[Pieces]:
+        """Those of each run that has any."""
+        runs = (Pieces.concat(list(packed.pieces(start, stop))) for packed, start, stop in self.ranges)
+        return [pieces for pieces in runs if len(pieces)]
+
+
+@dataclass(frozen=True)
+class _DocumentUsage:
+    """What the samples hold of each of a volume's documents."""
+
+    uses: Array
+    """How many times it is there, whole or not."""
+    given: Array
+    """Its tokens, each as often as it is there."""
+    used: Array
+    """Its tokens, each once."""
+
+    @classmethod
+    def of(cls, pieces: Pieces, documents: int) -> "_DocumentUsage":
+        given = np.bincount(pieces.document, pieces.length, documents).astype(np.int64)
+        uses = np.maximum(np.bincount(pieces.document[pieces.offset == 0], minlength=documents), given > 0)
+        ends = np.zeros(documents, np.int64)
+        np.maximum.at(ends, pieces.document, pieces.offset + pieces.length)
+        return cls(uses, given, np.minimum(given, ends))
 
 
 @dataclass(frozen=True)
@@ -159,38 +177,32 @@ class WriteVolume:
         records, record_numbers = _records_of(self.store)
         assignments = Assignments.concat([span.assignments() for span in self.spans])
         rows = records.document_positions()
-        used = np.zeros(len(rows), np.int64)
+        runs = {share.split: share.pieces() for share in self.shares}
+        by_split = {split: Pieces.concat(own) for split, own in runs.items()}
+        pieces = Pieces.concat(list(by_split.values()))
+        pieces = replace(pieces, document=pieces.document - self.first_number)
+        of_documents = _DocumentUsage.of(pieces, len(rows))
+        is_used = of_documents.used > 0
         usage = {}
-        piece_tables = []
         for share in self.shares:
-            pieces = share.pieces()
-            times = (
-                mixing.times_chosen(share.packed.count, share.quota, pieces.sample) if len(pieces) else pieces.sample
-            )
-            given = pieces[times > 0]
-            documents = given.document - self.first_number
-            np.add.at(used, documents, given.length)
-            is_own = assignments.table["split"] == self.splits.index(share.split)
-            unsampled = np.flatnonzero(is_own & (assignments.table["reason"] == KEPT) & (used == 0) & share.is_sampled)
-            assignments.drop(unsampled, "not_sampled")
-            usage[share.split] = Usage(int((pieces.length * times).sum()), len(unsampled))
-            split_numbers = np.full(len(given), share.split_number)
-            piece_tables.append([split_numbers, given.sample, given.start, given.length, given.offset, rows[documents]])
+            own = assignments.kept(self.splits.index(share.split))
+            unsampled = own[~is_used[own] & share.has_tail]
+            assignments.drop(unsampled, NOT_SAMPLED)
+            usage[share.split] = Usage(int(of_documents.given[own].sum()), len(unsampled))
+        split_numbers = np.repeat([share.split_number for share in self.shares], list(map(len, by_split.values())))
 
         fates, details = _fates_and_details(records, assignments)
         self.destination.confirm()
+        train_runs = runs.get(TRAIN, [])
         volume = Volume(
             source=self.spans[0].source,
             first_row=self.first_row,
-            samples={
-                share.split: (int(samples[0]), int(samples[-1]))
-                for share, (_, samples, *_) in zip(self.shares, piece_tables)
-                if len(samples)
-            },
-            documents=self._write_documents(records, record_numbers, assignments, used, fates, details),
-            pieces=self._write_pieces(piece_tables),
-            hashes=self._write_hashes(used > 0),
-            signatures=self._write_signatures(used > 0) if self.has_signatures else None,
+            samples={split: _sample_range(own) for split, own in by_split.items() if len(own)},
+            documents=self._write_documents(records, record_numbers, assignments, of_documents, fates, details),
+            pieces=self._write_pieces(split_numbers, pieces, rows),
+            hashes=self._write_hashes(is_used),
+            signatures=self._write_signatures(is_used) if self.has_signatures else None,
+            train_ranges=list(map(_sample_range, train_runs)) if len(train_runs) > 1 else [],
         )
         funnel = fates_of(fates, details, records, record_numbers, assignments)
         return VolumeReceipt(volume, usage, funnel, time.perf_counter() - began)
@@ -203,7 +215,7 @@ class WriteVolume:
         records: Records,
         record_numbers: Array,
         assignments: Assignments,
-        used: Array,
+        usage: _DocumentUsage,
         fates: Texts,
         details: Mapping[int, str],
     ) -> Checksum:
@@ -221,7 +233,8 @@ class WriteVolume:
             "id": Texts.of(records.ids) if records.ids else Texts(np.full(records.total, -1), []),
             "split": Texts(for_each_record(assignments.table["split"], -1), self.splits),
             "tokens": for_each_record(assignments.table["length"] * self.counts_tokens, 0),
-            "used": for_each_record(used * self.counts_tokens, 0),
+            "used": for_each_record(usage.used * self.counts_tokens, 0),
+            "uses": for_each_record(usage.uses, 0),
             "fate": fates,
             "detail": Texts.sparse(records.total, details),
         }
@@ -231,9 +244,16 @@ class WriteVolume:
             columns[name] = column_of(values.tolist(), kind)
         return write_table(self._url(DOCUMENTS), columns, rising=["record"])
 
-    def _write_pieces(self, tables: list[list[Array]]) -> Checksum:
-        names = ("split", "sample", "start", "length", "offset", "row")
-        columns = {name: np.concatenate(column) for name, column in zip(names, zip(*tables))}
+    def _write_pieces(self, splits: Array, pieces: Pieces, rows: Array) -> Checksum:
+        """`splits` has the split of each piece, and `rows` the row of each document."""
+        columns = {
+            "split": splits,
+            "sample": pieces.sample,
+            "start": pieces.start,
+            "length": pieces.length,
+            "offset": pieces.offset,
+            "row": rows[pieces.document],
+        }
         return write_table(self._url(PIECES), columns, rising=["split", "sample", "row"])
 
     def _write_hashes(self, is_used: Array) -> Checksum:
@@ -255,6 +275,10 @@ class WriteVolume:
         data = array.reshape(-1).view(np.uint8).data
         storage.write(self._url(name), data)
         return Checksum.of(data)
+
+
+def _sample_range(pieces: Pieces) -> tuple[int, int]:
+    return int(pieces.sample.min()), int(pieces.sample.max())
 
 
 def _fates_and_details(records: Records, assignments: Assignments) -> tuple[Texts, dict[int, str]]:
@@ -329,13 +353,12 @@ def volume_tasks(
 
 def _shares(plans: Sequence[SplitPlan], volume: VolumeRange) -> Iterator[_SplitSamples]:
     for number, plan in enumerate(plans):
-        is_sampled = plan.mixed.quotas != [packed.count for packed in plan.mixed.sources]
-        for packed, quota in zip(plan.mixed.sources, plan.mixed.quotas):
-            if plan.origin == plan.name and packed.documents.source == volume.source:
-                positions = packed.documents.positions_of(volume.start, volume.stop)
-                yield _SplitSamples(
-                    plan.name, number, packed.around_positions(*positions), positions, quota, is_sampled
-                )
+        for packed in plan.mixed.sources:
+            documents = packed.documents
+            if plan.origin == plan.name and documents.source == volume.source:
+                positions = documents.positions_of(volume.start, volume.stop)
+                ranges = [(packed.around_positions(start, stop), start, stop) for start, stop in positions]
+                yield _SplitSamples(plan.name, number, ranges, documents.tail < documents.end)
 
 
 def _records_of(store: TokenStore) -> tuple[Records, Array]:

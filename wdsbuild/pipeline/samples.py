@@ -20,6 +20,7 @@ from wdsbuild.pack.permutation import Permutation
 from wdsbuild.pack.pieces import Pieces, SampleShape, fill
 from wdsbuild.rows import Array, RowCursor, Rows
 from wdsbuild.select.kept import KeptDocuments
+from wdsbuild.select.sampling import NOT_SAMPLED
 
 # Every class here has a count and reads any range, and one wraps another.
 #
@@ -64,6 +65,28 @@ class PackedSamples(ABC):
     losses: Losses
     """What packing left out."""
 
+    @property
+    @abstractmethod
+    def before_tail(self) -> int:
+        """How many of the samples hold any token that is not in the tail."""
+
+    @abstractmethod
+    def tokens_in(self, samples: int) -> int:
+        """The documents' tokens in so many of the first samples."""
+
+    def head(self, count: int, *, tail_repeats: bool) -> Self:
+        """The first `count` samples. What that cuts off was not sampled; or if `tail_repeats`, was not repeated."""
+        tokens = self.tokens_in(count)
+        losses = Losses()
+        losses.add(self.losses)
+        cut = losses.tokens.pop("remainder", 0) + self.tokens - tokens
+        documents = self.documents
+        if tail_repeats:
+            documents = replace(documents, repeated=documents.repeated - cut)
+        else:
+            losses.count(NOT_SAMPLED, tokens=cut)
+        return replace(self, documents=documents, count=count, tokens=tokens, losses=losses)
+
     @abstractmethod
     def around(self, start: int, stop: int) -> Self: ...
 
@@ -84,6 +107,13 @@ class ConcatenatedSamples(PackedSamples):
     """Sample n is the n-th run of `width` tokens. This serves no-wrap too, whose documents come already cut."""
 
     width: int
+
+    @property
+    def before_tail(self) -> int:
+        return -(-self.documents.tail // self.width)
+
+    def tokens_in(self, samples: int) -> int:
+        return min(samples * self.width, self.tokens)
 
     def around(self, start: int, stop: int) -> Self:
         return self.around_positions(start * self.width, stop * self.width)
@@ -127,6 +157,29 @@ class WindowedSamples(PackedSamples):
     """Each window's first sample, from `first_window` on, and then the end."""
     first_window: int = 0
 
+    @property
+    def before_tail(self) -> int:
+        return int(self.first_samples[-(-self.documents.tail // self.window_tokens)])
+
+    def tokens_in(self, samples: int) -> int:
+        return self.tokens - sum(int(tokens[max(samples - first, 0) :].sum()) for first, tokens in self._last(samples))
+
+    def samples_within(self, tokens: int) -> int:
+        """How many of the first samples hold at most so many tokens. Those before the tail must."""
+        room = tokens - self.tokens_in(self.before_tail)
+        for first, sizes in self._last(self.before_tail):
+            ends = sizes.cumsum()
+            if ends[-1] > room:
+                return first + int(np.searchsorted(ends, room, "right"))
+            room -= int(ends[-1])
+        return self.count
+
+    def _last(self, start: int) -> Iterator[tuple[int, Array]]:
+        """For each window that has a sample from `start` on: its first sample, and the tokens of each sample."""
+        for position, first, _ in self.around(start, self.count).windows() if start < self.count else ():
+            pieces = self.packer(self.documents.starting_between(position, position + self.window_tokens).length)
+            yield first, np.bincount(pieces.sample, pieces.length).astype(np.int64)
+
     def around(self, start: int, stop: int) -> Self:
         first = int(np.searchsorted(self.first_samples, start, "right")) - 1
         last = int(np.searchsorted(self.first_samples, stop))
@@ -152,7 +205,7 @@ class WindowedSamples(PackedSamples):
             pieces = self.packer(extents.length)
             positions = extents.position[pieces.document]
             numbered = replace(pieces, sample=pieces.sample + first, document=extents.number[pieces.document])
-            yield numbered[(start <= positions) & (positions < stop)]
+            yield numbered[(start <= positions) & (positions < stop) & (numbered.sample < self.count)]
 
     def windows(self) -> Iterator[tuple[int, int, int]]:
         """For each window that has samples: its position, its first sample, and the end of its samples."""
@@ -169,57 +222,49 @@ class WindowedSamples(PackedSamples):
         )
 
 
-# A split's samples before any shuffle: each source's quota, evenly interleaved or end to end.
+# A split's samples before any shuffle: those of each source, evenly interleaved or end to end.
 
 
 @dataclass(frozen=True)
 class MixedSamples:
     sources: list[PackedSamples]
-    quotas: list[int]
-    """How many samples each source gives."""
     interleaved: bool = True
     """If not, the sources follow one another."""
 
     @property
+    def counts(self) -> list[int]:
+        """How many samples each source gives."""
+        return [source.count for source in self.sources]
+
+    @property
     def count(self) -> int:
-        return sum(self.quotas)
+        return sum(self.counts)
 
     def around(self, start: int, stop: int) -> Self:
-        sources = []
-        for source, quota, draws in zip(self.sources, self.quotas, self._draws(start, stop)):
-            runs = [(int(run[0]), int(run[-1]) + 1) for run in mixing.choose(source.count, quota, draws)] or [(0, 0)]
-            sources.append(source.around(min(first for first, _ in runs), max(last for _, last in runs)))
-        return replace(self, sources=sources)
+        ranges = zip(self.sources, self._draws(start, stop))
+        return replace(
+            self, sources=[source.around(*((own.start, own.stop) if own else (0, 0))) for source, own in ranges]
+        )
 
     def read(self, start: int, stop: int) -> Iterator[Rows]:
-        chosen = list(map(_chosen, self.sources, self.quotas, self._draws(start, stop)))
+        ranges = zip(self.sources, self._draws(start, stop))
+        chosen = [source.read(own.start, own.stop) if own else iter(()) for source, own in ranges]
         if len(chosen) == 1 or not self.interleaved:
             yield from chain.from_iterable(chosen)
             return
         cursors = [RowCursor(samples) for samples in chosen]
         step = samples_per_batch(self.sources[0].shape.width)
         for first in range(start, stop, step):
-            sources, draws = mixing.interleave(self.quotas, first, min(first + step, stop))
+            sources, draws = mixing.interleave(self.counts, first, min(first + step, stop))
             by_source = Rows.concat([cursor.take(len(own)) for cursor, own in zip(cursors, draws) if own])
             yield by_source.take(np.argsort(np.argsort(sources, kind="stable")))
 
     def _draws(self, start: int, stop: int) -> list[range]:
-        """Which of its draws each source takes between these samples."""
+        """Which of its samples each source gives between these samples of the split."""
         arrange = mixing.interleave if self.interleaved else mixing.end_to_end
-        _, firsts = arrange(self.quotas, start, start)
-        _, lasts = arrange(self.quotas, stop, stop)
+        _, firsts = arrange(self.counts, start, start)
+        _, lasts = arrange(self.counts, stop, stop)
         return [range(first.start, last.start) for first, last in zip(firsts, lasts)]
-
-
-def _chosen(source: PackedSamples, quota: int, draws: range) -> Iterator[Rows]:
-    """The samples that a source gives on these draws."""
-    for run in mixing.choose(source.count, quota, draws):
-        first = int(run[0])
-        for samples in source.read(first, int(run[-1]) + 1):
-            wanted = run[slice(*np.searchsorted(run, [first, first + len(samples)]))] - first
-            first += len(samples)
-            if len(wanted):
-                yield samples if len(wanted) == len(samples) else samples.take(wanted)
 
 
 # --shuffle: each sample goes through the exchange to the place that a seeded permutation gives it.

@@ -12,6 +12,7 @@ from wdsbuild.execution.runner import Runner, task_bytes_for
 from wdsbuild.options.table import TRAIN
 from wdsbuild.pipeline import advice
 from wdsbuild.pipeline.accounts import Accounting
+from wdsbuild.pipeline.budget import TokenBudget, available_samples
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.pack import PackConfig, pack_all
 from wdsbuild.pipeline.plan import Planner
@@ -31,6 +32,7 @@ class Stages:
     selectors: list[Selector]
     packing: Mapping[str, PackConfig]
     """By split."""
+    budget: TokenBudget
     planner: Planner
     container: Container
     space: Space
@@ -45,6 +47,7 @@ class Stages:
         return cls(
             selectors=selectors_for(job),
             packing={split: PackConfig.of(recipe, layout, pad_id) for split, layout in layouts.items()},
+            budget=TokenBudget(recipe.max_tokens, recipe.seed, container.trainer_mixes),
             planner=Planner.of(recipe, container, layouts),
             container=container,
             space=Space(
@@ -57,7 +60,7 @@ class Stages:
 
 
 def plan_build(runner: Runner, job: Job, stages: Stages, tokenized: Sequence[Tokenized]) -> Accounting:
-    """token store ─▶ route ─▶ selectors ─▶ pack ─▶ mix. Refuses a plan with nothing to train on."""
+    """token store ─▶ route ─▶ selectors ─▶ sample ─▶ pack ─▶ mix. Refuses a plan with nothing to train on."""
     for source, own in zip(job.sources, tokenized):
         source.check_fields(own.counts.tally)
     routes = [source.route for source in job.sources]
@@ -67,8 +70,11 @@ def plan_build(runner: Runner, job: Job, stages: Stages, tokenized: Sequence[Tok
     with runner.progress.stage("plan", None, "task"):
         packed = pack_all(runner, selection, routes, stages.packing)
         advice.refuse_emptied_sources(job.sources, tokenized, selection, packed.get(TRAIN, []))
-        plans = stages.planner.plan(job.sources, packed, runner)
-    accounts = Accounting(job, tokenized, selection, plans)
+        available = available_samples(job.sources, packed.get(TRAIN, []))
+        if available:
+            selection, packed[TRAIN] = stages.budget.sample(runner, selection, available, stages.packing[TRAIN])
+        plans = stages.planner.plan(packed, runner)
+    accounts = Accounting(job, tokenized, selection, available, plans)
     warn(*advice.on_reading(accounts.counts()))
     warn(*advice.on_plan(accounts))
     return accounts

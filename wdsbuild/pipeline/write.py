@@ -107,7 +107,7 @@ def _expected_bytes(plan: SplitPlan, container: Container, start: int, stop: int
     """About the size of the shard with these samples, before compression."""
     length = plan.typical_length
     if not plan.mixed.interleaved:  # The shard holds one source, whose documents may be far longer than the others'.
-        (source,), _ = end_to_end(plan.mixed.quotas, start, start + 1)
+        (source,), _ = end_to_end(plan.mixed.counts, start, start + 1)
         length = plan.mixed.sources[source].tokens // plan.mixed.sources[source].count
     return (stop - start) * int(container.sample_bytes(plan.layout, np.array([length]))[0])
 

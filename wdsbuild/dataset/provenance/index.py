@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 import msgspec
+import numpy as np
 import xxhash
 
 from wdsbuild import storage
@@ -11,6 +12,8 @@ from wdsbuild.dataset.manifest import Manifest, pretty
 from wdsbuild.dataset.provenance import funnel
 from wdsbuild.errors import BadData, DamagedError, Error, NotFoundError, UsageError
 from wdsbuild.fingerprints import digest
+from wdsbuild.options.table import TRAIN
+from wdsbuild.rows import Array
 from wdsbuild.storage.sealed import decode_checked, with_checksum
 
 PROVENANCE_VERSION = 2
@@ -49,6 +52,14 @@ class Volume(msgspec.Struct):
     hashes: Checksum
     signatures: Checksum | None = None
     """Only with --near-dedup."""
+    train_ranges: list[tuple[int, int]] = []
+    """As `samples` for train, but for each run of its uses. Empty if there is just one."""
+
+    def may_have(self, split: str, samples: Array) -> Array:
+        """For each of its source's packed samples, whether it lies in a range that the volume has pieces in."""
+        ranges = (self.train_ranges if split == TRAIN else None) or [self.samples.get(split, (0, -1))]
+        is_in: Array = np.any([(first <= samples) & (samples <= last) for first, last in ranges], axis=0)
+        return is_in
 
 
 class Link(msgspec.Struct):
@@ -69,7 +80,7 @@ class SampleOrder(msgspec.Struct, omit_defaults=True):
     sources: list[int]
     available: list[int]
     quotas: list[int]
-    """For each of `sources`, how many packed samples it has, and how many samples it gives."""
+    """For each of `sources`, how many packed samples it has, and how many it gives. They differ only in version 1."""
     shuffle_seed: int | None
     interleaved: bool = True
     """If not, the sources follow one another."""

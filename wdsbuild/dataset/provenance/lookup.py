@@ -52,8 +52,7 @@ class Provenance:
         sources, packed = _unmixed(order, np.array(samples, np.int64))
         wanted = []
         for number, volume in enumerate(self.index.volumes):
-            first, last = volume.samples.get(order.origin, (0, -1))
-            own = packed[(sources == volume.source) & (first <= packed) & (packed <= last)]
+            own = packed[(sources == volume.source) & volume.may_have(order.origin, packed)]
             if len(own):
                 wanted.append((number, own))
         by_packed: dict[tuple[int, int], list[Piece]] = {}
@@ -136,20 +135,50 @@ def _unmixed(order: SampleOrder, samples: Array) -> tuple[Array, Array]:
     sources = []
     packed = []
     for position in samples.tolist():
-        (entry,), turns = arrange(order.quotas, position, position + 1)
-        ((sample,),) = mixing.choose(order.available[entry], order.quotas[entry], turns[entry])
+        (entry,), draws = arrange(order.quotas, position, position + 1)
         sources.append(order.sources[entry])
-        packed.append(sample)
+        packed.append(sample_on_draw(order.available[entry], order.quotas[entry], draws[entry].start))
     return np.array(sources, np.int64), np.array(packed, np.int64)
 
 
 def _mixed(order: SampleOrder, source: int, packed: Array) -> tuple[Array, Array]:
     """For each use of a source's `packed` samples: the index in `packed`, and the sample's number in the split."""
     entry = order.sources.index(source)
-    indexes, turns = mixing.draws_of(order.available[entry], order.quotas[entry], packed)
+    indexes, draws = draws_of(order.available[entry], order.quotas[entry], packed)
     samples = (
-        mixing.positions_of(order.quotas, entry, turns) if order.interleaved else turns + sum(order.quotas[:entry])
+        mixing.positions_of(order.quotas, entry, draws) if order.interleaved else draws + sum(order.quotas[:entry])
     )
     if order.shuffle_seed is not None:
         samples = sample_permutation(sum(order.quotas), order.shuffle_seed)(samples)
     return indexes, samples
+
+
+# In a dataset of release 1.0, a source's quota may differ from the packed samples that it has. It then gave whole
+# passes while it could, and a last one that strides over its whole extent. In later datasets draw n gives sample n.
+
+
+def sample_on_draw(available: int, quota: int, draw: int) -> int:
+    """The packed sample that a source gives on one of its draws.
+
+    >>> [sample_on_draw(available=4, quota=6, draw=draw) for draw in range(6)]
+    [0, 1, 2, 3, 1, 3]
+    """
+    passes, in_pass = divmod(draw, available)
+    return (2 * in_pass + 1) * available // (2 * min(available, quota - passes * available))
+
+
+def draws_of(available: int, quota: int, samples: Array) -> tuple[Array, Array]:
+    """Each draw that gives one of `samples`: the index of that in `samples`, and the draw.
+
+    >>> [found.tolist() for found in draws_of(available=4, quota=6, samples=np.array([0, 1]))]
+    [[0, 1, 1], [0, 1, 4]]
+    """
+    whole_passes, wanted = divmod(quota, available)
+    exact = samples.astype(object)  # Python's integers cannot overflow.
+    # The formula of `sample_on_draw`, solved for the draw and rounded up.
+    last_draws = -((available - 2 * wanted * exact) // (2 * available))
+    in_last_pass = np.flatnonzero((2 * last_draws + 1) * available < 2 * wanted * (exact + 1))
+    indexes = [np.arange(len(samples))] * whole_passes + [in_last_pass]
+    draws = [samples + number * available for number in range(whole_passes)]
+    draws.append(last_draws[in_last_pass].astype(np.int64) + whole_passes * available)
+    return np.concatenate(indexes), np.concatenate(draws)
