@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import msgspec
-import xxhash
 
 from wdsbuild import storage
 from wdsbuild.containers.base import Container, Shard, StoredSplit
@@ -15,7 +14,7 @@ from wdsbuild.containers.table import CONTAINERS, container_for
 from wdsbuild.curate.benchmark import BenchmarkCounts
 from wdsbuild.dataset.guards import check_names
 from wdsbuild.errors import DamagedError, Error, NotFoundError, StorageError, UsageError, masked, printable
-from wdsbuild.fingerprints import digest
+from wdsbuild.fingerprints import checksum_of, digest
 from wdsbuild.options.table import OPTIONS, TRAIN, Reading, flag_of
 from wdsbuild.read.find.ours import is_store
 
@@ -129,6 +128,11 @@ class Split(msgspec.Struct):
     subset_of: str | None = None
     cutoff: float | None = None
     """For a split that routing fills: the --validation-frac that holds out the same documents."""
+    text_bytes: int | None = None
+    """The UTF-8 bytes of the text in its samples, for bits per byte. A cut document counts in proportion to its tokens.
+
+    None for a subset, and where a token store of release 1.0 does not tell them.
+    """
 
 
 class MixedSource(msgspec.Struct):
@@ -294,11 +298,6 @@ def recorded_reading(reading: Reading) -> dict[str, object]:
     for name, values in (("where", masked(reading.where)), ("transform", reading.transform)):
         options[name] = list(values) if len(values) > 1 else next(iter(values), None)
     return options | {"decontaminate": [for_manifest(str(name)) for name in reading.decontaminate]}
-
-
-def checksum_of(content: Mapping[str, Any]) -> str:
-    """Of a manifest's keys but its own checksum, in their order, as compact JSON."""
-    return xxhash.xxh3_64_hexdigest(msgspec.json.encode({key: content[key] for key in content if key != "xxh3"}))
 
 
 def with_checksum(manifest: Manifest) -> Manifest:

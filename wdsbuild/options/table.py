@@ -290,6 +290,8 @@ class Runtime(Options):
         False, Stage.RUN, BASIC, "replace the dataset or store that is in the output folder")
     fresh: Option[bool] = Option(
         False, Stage.RUN, BASIC, "as --overwrite, and reuse no work of an unfinished run")
+    accept_changes: Option[bool] = Option(
+        False, Stage.RUN, BASIC, "build although inputs have changed since the recipe.toml of --config was written")
     dry_run: Option[bool] = Option(
         False, Stage.WRITE, BASIC, "estimate the result, and write nothing")
     url_prefix: Option[str | None] = Option(

@@ -136,7 +136,9 @@ class Accounting:
             documents += source.documents.count - usage[source.documents.source, plan.name].unsampled_documents
             tokens.repeated += source.documents.repeated
         cutoff = self.selection.cutoffs.get(plan.name)
-        return Split(plan.count, plan.layout, plan.block_samples, tokens, documents, shards, cutoff=cutoff)
+        sizes = [usage[source.documents.source, plan.name].text_bytes for source in plan.mixed.sources]
+        text_bytes = None if None in sizes else sum(filter(None, sizes))
+        return Split(plan.count, plan.layout, plan.block_samples, tokens, documents, shards, None, cutoff, text_bytes)
 
     def _shard(self, plan: SplitPlan, first_sample: int, receipt: ShardReceipt) -> Shard:
         """Where the trainer mixes, a shard names its source, and has as much of its weight as of its tokens."""
@@ -195,7 +197,7 @@ class Accounting:
 def _readings(source: Source) -> list[tuple[str, dict[str, object]]]:
     """The name and the recorded options of each part of a source: its text, if it has any, and its stores."""
     text = [("text", recorded_reading(source.parser.reading))] if source.files else []
-    return text + [(for_manifest(store.name), recorded_reading(store.reading)) for store in source.stores]
+    return text + [(for_manifest(store.name), recorded_reading(source.reading_of(store))) for store in source.stores]
 
 
 def _common_reading(source: Source) -> dict[str, object]:

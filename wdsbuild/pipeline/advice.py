@@ -143,7 +143,7 @@ def on_plan(accounts: Accounting) -> Iterator[str]:
     main = _main_plan(accounts.plans)
     if not main.count:
         raise InputError(_why_empty(accounts, main))
-    id_keys = {source.name: key for source in accounts.job.sources if (key := source.parser.reading.id_key)}
+    id_keys = {source.name: key for source in accounts.job.sources if (key := source.reading.id_key)}
     if id_keys and not counts.ids:
         keys = listing(map(repr, dict.fromkeys(id_keys.values())))
         raise InputError(f"No record of {listing(id_keys)} has the field {keys} that --id-key names. Check its name.")

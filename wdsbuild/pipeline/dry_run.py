@@ -16,11 +16,13 @@ from wdsbuild.execution.work import WorkDirectory
 from wdsbuild.options.table import TRAIN
 from wdsbuild.pipeline import advice
 from wdsbuild.pipeline.budget import AvailableSamples, available_samples
+from wdsbuild.pipeline.fields import with_fields
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.join import join_sources, tokenizing_of
 from wdsbuild.pipeline.pack import pack_all
 from wdsbuild.pipeline.plan import SplitPlan
 from wdsbuild.pipeline.samples import ConcatenatedSamples, PackedSamples
+from wdsbuild.pipeline.selectors import apply_selectors, by_document
 from wdsbuild.pipeline.source import Source
 from wdsbuild.pipeline.stages import Stages, plan_build
 from wdsbuild.read.parser import ALL
@@ -102,10 +104,12 @@ class Forecast:
 
 
 def estimated_forecast(runner: Runner, job: Job, stages: Stages, samples: Sequence[Sampled]) -> Forecast:
-    """Scale up each source's sample. No selector runs, since a sample holds few of the pairs that it compares."""
+    """Scale up each source's sample. No selector that compares documents runs, since a sample has few pairs."""
     routes = [source.route for source in job.sources]
     selection = route(runner, [sample.tokenized.store for sample in samples], routes, job.splits)
+    selection = apply_selectors(runner, selection, by_document(stages.selectors))
     packed = pack_all(runner, selection, routes, stages.packing)
+    planner, packed = with_fields(runner, job, stages.planner, packed)
     scales = {
         split: [samples[one.documents.source].scale(split, one.documents.count) for one in sources]
         for split, sources in packed.items()
@@ -116,7 +120,7 @@ def estimated_forecast(runner: Runner, job: Job, stages: Stages, samples: Sequen
     available = available_samples(job.sources, scaled.get(TRAIN, []))
     if available:
         scaled[TRAIN] = stages.budget.estimate(available)
-    return Forecast(stages.planner.plan(scaled, None), available, packed, scales)
+    return Forecast(planner.plan(scaled, None), available, packed, scales)
 
 
 def _scaled(packed: PackedSamples, scale: float) -> PackedSamples:
@@ -202,9 +206,14 @@ def _totals(
         for packed, scale in zip(sampled, forecast.scales[split]):
             kept = packed.documents
             documents += scale * kept.count
-            tokens += scale * kept.tokens
+            tokens += scale * (kept.tokens - kept.repeated)
             if sources[kept.source].files:
-                store_bytes += scale * kept.store.total("size") * kept.tokens / max(kept.store.total("tokens"), 1)
+                store_bytes += (
+                    scale
+                    * kept.store.total("size")
+                    * (kept.tokens - kept.repeated)
+                    / max(kept.store.total("tokens"), 1)
+                )
     written = {plan.name: plan.tokens(runner) for plan in forecast.plans}
     splits = {
         plan.name: {

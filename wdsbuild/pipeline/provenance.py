@@ -16,20 +16,21 @@ from wdsbuild.dataset.output import Destination
 from wdsbuild.dataset.provenance.funnel import FUNNEL, Example, Fate, Funnel, encode
 from wdsbuild.dataset.provenance.index import DOCUMENTS, HASHES, IDS, PIECES, SIGNATURES, Checksum, Volume
 from wdsbuild.dataset.provenance.lookup import keys_of_ids
-from wdsbuild.dataset.provenance.tables import Column, Texts, column_of, write_table
+from wdsbuild.dataset.provenance.tables import Column, Nullable, Texts, attribute_column, write_table
 from wdsbuild.execution.exchange import Keyed, exchange
 from wdsbuild.execution.runner import Runner
 from wdsbuild.options.table import TRAIN
 from wdsbuild.pack.pieces import Pieces
 from wdsbuild.pipeline.plan import SplitPlan
 from wdsbuild.pipeline.samples import TYPICAL_WIDTH, PackedSamples
-from wdsbuild.read.batch import merge_attributes
+from wdsbuild.read.attributes import BYTES, TEXT, Attribute, column_name
+from wdsbuild.read.documents import FILTERED
 from wdsbuild.rows import Array, Rows, even_cuts, offsets_of
 from wdsbuild.select.near import slices_of
 from wdsbuild.select.sampling import NOT_SAMPLED
 from wdsbuild.select.selection import KEPT, Assignments, Selection, Span
 from wdsbuild.store.columns import HASH, Records
-from wdsbuild.store.tokens import TokenStore
+from wdsbuild.store.tokens import TokenStore, attribute_types
 
 # The funnel of each source. A volume's task counts its fates, and the driver adds them up.
 
@@ -92,6 +93,14 @@ class Usage:
     tokens: int = 0
     """Padding aside. A token counts as often as it is given."""
     unsampled_documents: int = 0
+    text_bytes: int | None = 0
+
+    def add(self, other: "Usage") -> None:
+        self.tokens += other.tokens
+        self.unsampled_documents += other.unsampled_documents
+        self.text_bytes = (
+            None if self.text_bytes is None or other.text_bytes is None else self.text_bytes + other.text_bytes
+        )
 
 
 UsageTable = Mapping[tuple[int, str], Usage]
@@ -110,8 +119,7 @@ def usage_of(receipts: Sequence[VolumeReceipt]) -> UsageTable:
     total: defaultdict[tuple[int, str], Usage] = defaultdict(Usage)
     for receipt in receipts:
         for split, usage in receipt.usage.items():
-            total[receipt.volume.source, split].tokens += usage.tokens
-            total[receipt.volume.source, split].unsampled_documents += usage.unsampled_documents
+            total[receipt.volume.source, split].add(usage)
     return total
 
 
@@ -183,12 +191,18 @@ class WriteVolume:
         pieces = replace(pieces, document=pieces.document - self.first_number)
         of_documents = _DocumentUsage.of(pieces, len(rows))
         is_used = of_documents.used > 0
+        sizes = self.store.measure(BYTES)
+        text_bytes = (sizes.values * (of_documents.given / np.maximum(assignments.table["length"], 1))).round()
         usage = {}
         for share in self.shares:
             own = assignments.kept(self.splits.index(share.split))
             unsampled = own[~is_used[own] & share.has_tail]
             assignments.drop(unsampled, NOT_SAMPLED)
-            usage[share.split] = Usage(int(of_documents.given[own].sum()), len(unsampled))
+            usage[share.split] = Usage(
+                tokens=int(of_documents.given[own].sum()),
+                unsampled_documents=len(unsampled),
+                text_bytes=int(text_bytes[own].sum()) if sizes.is_valid[own].all() else None,
+            )
         split_numbers = np.repeat([share.split_number for share in self.shares], list(map(len, by_split.values())))
 
         fates, details = _fates_and_details(records, assignments)
@@ -198,7 +212,7 @@ class WriteVolume:
             source=self.spans[0].source,
             first_row=self.first_row,
             samples={split: _sample_range(own) for split, own in by_split.items() if len(own)},
-            documents=self._write_documents(records, record_numbers, assignments, of_documents, fates, details),
+            documents=self._write_documents(records, record_numbers, assignments, sizes, of_documents, fates, details),
             pieces=self._write_pieces(split_numbers, pieces, rows),
             hashes=self._write_hashes(is_used),
             signatures=self._write_signatures(is_used) if self.has_signatures else None,
@@ -215,6 +229,7 @@ class WriteVolume:
         records: Records,
         record_numbers: Array,
         assignments: Assignments,
+        sizes: Attribute,
         usage: _DocumentUsage,
         fates: Texts,
         details: Mapping[int, str],
@@ -233,15 +248,20 @@ class WriteVolume:
             "id": Texts.of(records.ids) if records.ids else Texts(np.full(records.total, -1), []),
             "split": Texts(for_each_record(assignments.table["split"], -1), self.splits),
             "tokens": for_each_record(assignments.table["length"] * self.counts_tokens, 0),
+            "bytes": Nullable(for_each_record(sizes.values, 0), for_each_record(sizes.is_valid, False).astype(bool)),
             "used": for_each_record(usage.used * self.counts_tokens, 0),
             "uses": for_each_record(usage.uses, 0),
             "fate": fates,
             "detail": Texts.sparse(records.total, details),
         }
+        is_filtered = np.array([fate == FILTERED for fate in fates.values])[fates.codes]
         for name, kind in self.attributes.items():
-            values = np.full(records.total, None)
-            values[rows] = self.store.scalars(name)
-            columns[name] = column_of(values.tolist(), kind)
+            values = self.store.record_attribute(name, kind, rows)
+            if kind == TEXT:  # What a filter dropped may be private.
+                values = replace(
+                    values, values=np.where(is_filtered, -1, values.values), is_valid=values.is_valid & ~is_filtered
+                )
+            columns[column_name(name)] = attribute_column(values)
         return write_table(self._url(DOCUMENTS), columns, rising=["record"])
 
     def _write_pieces(self, splits: Array, pieces: Pieces, rows: Array) -> Checksum:
@@ -332,7 +352,7 @@ def volume_tasks(
     destination: Destination,
 ) -> Iterator[WriteVolume]:
     """`source_names` and `has_signatures` go by source."""
-    attributes = merge_attributes([store.attributes for store in selection.stores])
+    attributes = attribute_types(selection.stores)
     for number, own in enumerate(ranges):
         shares = list(_shares(plans, own))
         yield WriteVolume(

@@ -305,7 +305,7 @@ class ShuffledSamples:
 def shuffle(
     runner: Runner, samples: Samples, permutation: Permutation, layout: Layout, typical_length: int, shard_starts: Array
 ) -> ShuffledSamples:
-    sample_bytes = typical_length * layout.token_bytes + _BOOKKEEPING_BYTES
+    sample_bytes = typical_length * layout.token_bytes + (layout.field_bytes or 0) + _BOOKKEEPING_BYTES
     step = max(1, task_size(runner.task_bytes, samples.count * sample_bytes) // sample_bytes)
     ranges = pairwise([*range(0, samples.count, step), samples.count])
     producers = [

@@ -13,6 +13,7 @@ from wdsbuild.options.table import TRAIN
 from wdsbuild.pipeline import advice
 from wdsbuild.pipeline.accounts import Accounting
 from wdsbuild.pipeline.budget import TokenBudget, available_samples
+from wdsbuild.pipeline.fields import with_fields
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.pack import PackConfig, pack_all
 from wdsbuild.pipeline.plan import Planner
@@ -73,7 +74,8 @@ def plan_build(runner: Runner, job: Job, stages: Stages, tokenized: Sequence[Tok
         available = available_samples(job.sources, packed.get(TRAIN, []))
         if available:
             selection, packed[TRAIN] = stages.budget.sample(runner, selection, available, stages.packing[TRAIN])
-        plans = stages.planner.plan(packed, runner)
+        planner, packed = with_fields(runner, job, stages.planner, packed)
+        plans = planner.plan(packed, runner)
     accounts = Accounting(job, tokenized, selection, available, plans)
     warn(*advice.on_reading(accounts.counts()))
     warn(*advice.on_plan(accounts))

@@ -260,9 +260,6 @@ class TokenStore:
 
         return Attribute.concat(self._map_indexes(read), own_type)
 
-    def scalars(self, name: str) -> Array:
-        return np.array(self.attribute(name, self.attributes.get(name, INTEGER)).tolist(), object)
-
     def measure(self, name: str) -> Attribute:
         """Each document's `tokens` or `bytes`, whatever was kept. It is null where an old store has no bytes."""
         return Attribute.concat(self._map_indexes(lambda index: self._measure(index, self.open(index), name)), INTEGER)
