@@ -24,7 +24,7 @@ from wdsbuild.dataset.provenance import tables
 from wdsbuild.inspection.trace import trace_id
 from wdsbuild.pipeline import provenance
 
-COLUMNS = ["source", "file", "record", "id", "split", "tokens", "used", "fate", "detail"]
+COLUMNS = ["source", "file", "record", "id", "split", "tokens", "bytes", "used", "uses", "fate", "detail"]
 
 
 @pytest.fixture

@@ -81,6 +81,7 @@ class TokenizeKeywords(TypedDict, total=False):
     ngram: int | None
     overwrite: bool | None
     fresh: bool | None
+    accept_changes: bool | None
     workers: int | None
     backend: Literal["mp", "ray"] | None
     ray_address: str | None

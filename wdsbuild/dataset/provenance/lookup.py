@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 import xxhash
@@ -30,6 +30,8 @@ class Piece(TypedDict):
     file: str
     record: int
     id: str | None
+    text: NotRequired[str]
+    """Only from `trace` with `text`."""
 
 
 def keys_of_ids(ids: Sequence[str]) -> Array:

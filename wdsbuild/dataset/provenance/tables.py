@@ -83,15 +83,6 @@ Column = Array | Texts | Nullable
 """A plain array is written as int64."""
 
 
-def column_of(values: Sequence[Any], kind: str) -> Column:
-    """The column for the values of an attribute of this type."""
-    if kind == "text":
-        return Texts.of(values)
-    dtype = {"integer": np.int64, "number": np.float64, "boolean": np.bool_, "null": np.bool_}[kind]
-    filled: Array = np.array([0 if value is None else value for value in values], dtype)
-    return Nullable(filled, np.array([value is not None for value in values], bool))
-
-
 def attribute_column(attribute: Attribute) -> Column:
     if attribute.type == TEXT:
         return Texts(attribute.values, attribute.texts)
