@@ -73,6 +73,14 @@ def test_stores_beside_text(made, tmp_path, limit):
     assert digests(tmp_path / "text") == digests(tmp_path / "both")
 
 
+@pytest.mark.parametrize("where", ['year == "2020"', "year == 2020", 'year.endswith("0") and _["year"] > 2010'])
+def test_cells_that_spell_numbers_are_texts_too(tmp_path, where):
+    text = tmp_path / "a.csv"
+    text.write_text("text,year\nold,2010\nnew,2020\nunknown,\n")
+    store = tokenize(text, tmp_path / "store", keep="year")
+    assert trained(text, tmp_path / "a", where=where) == trained(store, tmp_path / "b", where=where) == ["new"]
+
+
 def test_one_source_of_a_mix(made, tmp_path):
     other = save(tmp_path / "other.jsonl", texts(300, 5))
     for name, inputs in zip(("text", "store"), made):

@@ -57,6 +57,8 @@ class Term:
         """The fields or attributes, as dotted paths."""
         self.bracketed = {path[1] for path in self._paths if path[0] == _RECORD and len(path) == 2}
         """Those of them that are written as _["name"]."""
+        self.used_as_text = {_name(path) for path in _text_paths(node, flag)}
+        """Those that it compares with a quoted text, or passes to `len` or a method."""
         template = nodes.Template([nodes.Assign(nodes.Name("result", "store"), node, lineno=1)], lineno=1)
         self._compiled = TemplateExpression(_ENVIRONMENT.from_string(template), undefined_to_none=False)
 
@@ -149,6 +151,21 @@ def _paths(node: nodes.Node, flag: str) -> Iterator[tuple[str, ...]]:
         return
     for inner in children:
         yield from _paths(inner, flag)
+
+
+def _text_paths(node: nodes.Node, flag: str) -> Iterator[tuple[str, ...]]:
+    if isinstance(node, nodes.Call) or (isinstance(node, nodes.Compare) and _has_text(node)):
+        yield from _paths(node, flag)
+    else:
+        for inner in node.iter_child_nodes():
+            yield from _text_paths(inner, flag)
+
+
+def _has_text(node: nodes.Node) -> bool:
+    """Whether a quoted text is among its operands. The key in _["score"] is none."""
+    if isinstance(node, nodes.Const):
+        return isinstance(node.value, str)
+    return not _keys(node) and any(map(_has_text, node.iter_child_nodes()))
 
 
 def _keys(node: nodes.Node) -> list[str] | None:

@@ -12,6 +12,7 @@ from wdsbuild.errors import InputError
 from wdsbuild.execution.runner import Runner
 from wdsbuild.fingerprints import digest
 from wdsbuild.options.table import TRAIN
+from wdsbuild.read.attributes import CELL, DROPPED, TEXT, Attribute
 from wdsbuild.read.documents import BAD_RECORD, FILTERED
 from wdsbuild.rows import Array, offsets_of
 from wdsbuild.select.sampling import NOT_SAMPLED, chances
@@ -32,8 +33,15 @@ class Query:
 
     def evaluate(self, how: Callable[..., Evaluated], store: TokenStore, documents: Array) -> Evaluated:
         """`how` is `holds` or `numbers`, and `documents` has the numbers of some of the store's."""
-        columns = {name: store.attribute(attribute)[documents] for name, attribute in self.attributes.items()}
+        columns = {name: self._column(store, name)[documents] for name in self.attributes}
         return how(self.expression, columns, len(documents))
+
+    def _column(self, store: TokenStore, name: str) -> Attribute:
+        """Cells of CSV that spell numbers are still texts to an expression such as year == "2020", as when read."""
+        attribute = self.attributes[name]
+        forms = store.forms.get(attribute, ())
+        are_cells = any(form.endswith(CELL) for form in forms) and all(form.endswith((CELL, DROPPED)) for form in forms)
+        return store.attribute(attribute, TEXT if are_cells and name in self.expression.term.used_as_text else None)
 
 
 @dataclass(frozen=True)
