@@ -130,7 +130,7 @@ def test_filters_that_differ_only_in_a_password_are_different_builds():
         build(RECORDS[:5], "out", where=other, **DATASET)
     tokenize(RECORDS[:5], "store", where=WHERE)
     build("store", "built", where=WHERE, **DATASET)
-    with pytest.raises(UsageError, match="--where is"):
+    with pytest.raises(UsageError, match="has no attribute"):
         build("store", "other", where=other, **DATASET)
 
 

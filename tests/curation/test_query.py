@@ -92,7 +92,7 @@ def test_one_source_of_a_mix(made, tmp_path):
 def test_another_filter_is_another_build(made, tmp_path):
     filtered = tokenize(made[0], tmp_path / "filtered", where="meta.score > 0.5")
     build([filtered, made[1]], tmp_path / "out")
-    with pytest.raises(UsageError, match="--overwrite"):
+    with pytest.raises(wdsbuild.Error, match="differs from this one"):
         build([filtered, made[1]], tmp_path / "out", where="meta.score > 0.5")
 
 

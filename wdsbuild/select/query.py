@@ -58,7 +58,7 @@ class Queries:
     def fingerprints(self) -> list[str]:
         """Of the queries of each part, in order."""
         parts = (self.of_text, *self.of_stores.values())
-        return [digest([query.expression.text for query in part], self.skips_faults) for part in parts]
+        return [digest([query.expression.cause for query in part], self.skips_faults) for part in parts]
 
     def of(self, section: TokenStore) -> Sequence[Query]:
         return self.of_stores.get(section.folders[section.sections["folder"][0]].url, self.of_text)
