@@ -152,7 +152,7 @@ def changes(old: Claim, new: Claim) -> Iterator[str]:
                 "a step that curates the documents changed: the code of --transform or its cache_key, a benchmark "
                 "or --near-dedup"
             )
-        yield from _file_changes(was, now)
+        yield from file_changes(was.files, now.files)
 
 
 def _without_filters(steps: Sequence[str]) -> list[str]:
@@ -182,14 +182,15 @@ def _option_changes(old: dict[str, object], new: dict[str, object]) -> Iterator[
             yield f"{flag_of(name)} was {was}, and is now {now}"
 
 
-def _file_changes(was: SourceClaim, now: SourceClaim) -> Iterator[str]:
-    if was.files == now.files:
+def file_changes(was: Sequence[FileClaim], now: Sequence[FileClaim]) -> Iterator[str]:
+    """How one source's files differ, in words."""
+    if was == now:
         return
-    if any(stamp.startswith(UNREPEATABLE) for *_, stamp in now.files):
+    if any(stamp.startswith(UNREPEATABLE) for *_, stamp in now):
         yield "the input can be read only once, or its server tells nothing of it, so nothing shows that it is the same"
         return
-    gone = {name for name, *_ in set(was.files) - set(now.files)}
-    new = {name for name, *_ in set(now.files) - set(was.files)}
+    gone = {name for name, *_ in set(was) - set(now)}
+    new = {name for name, *_ in set(now) - set(was)}
     for names, what in ((gone & new, "changed"), (new - gone, "added"), (gone - new, "removed")):
         if names:
             yield f"input {what}: {listing(sorted(names), 5)}"

@@ -1,7 +1,6 @@
 """From options by name, as a call or a --config file gives them, to parsed values."""
 
 import difflib
-import tomllib
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -98,17 +97,13 @@ def underscored(table: Mapping[str, object]) -> dict[str, object]:
 # --config: options from a TOML file, and what a call changes of them.
 
 
-def with_config(options: Mapping[str, object]) -> dict[str, object]:
+def with_config(config: Mapping[str, object], called: Mapping[str, object]) -> dict[str, object]:
     """A call's options over those of its `config` file. An option that may be repeated keeps the entries of both."""
-    called = {name: value for name, value in options.items() if value is not None}
-    if "config" not in called:
-        return called
-    config = _read(called.pop("config"))
     combined = added_up(config, called)
     for name in called:
         if name in config and name not in combined and name in OPTIONS and OPTIONS[name].repeats:
             combined[name] = _combined(name, config[name], called[name])
-    return config | called | combined
+    return {**config, **called, **combined}
 
 
 def _combined(name: str, configured: object, called: object) -> object:
@@ -162,16 +157,6 @@ def _replacing_mix(configured: list[values.MixEntry], called: list[values.MixEnt
                 "give a --config that has none."
             )
     return called
-
-
-def _read(file: object) -> dict[str, object]:
-    try:
-        with open(values.path(file), encoding="utf-8-sig") as stream:
-            return underscored(tomllib.loads(stream.read()))
-    except OSError as error:
-        raise UsageError(f"Cannot read --config {file}: {error.strerror}.") from None
-    except ValueError as error:
-        raise UsageError(f"--config {file} is not valid TOML: {error}.") from None
 
 
 def _name_of(entry: values.MixEntry) -> str | None:

@@ -20,6 +20,7 @@ from wdsbuild.pipeline.join import tokenize_sources
 from wdsbuild.pipeline.plan import SplitPlan
 from wdsbuild.pipeline.prepare import prepare
 from wdsbuild.pipeline.provenance import cut_into_volumes, volume_tasks, write_funnels, write_id_tables
+from wdsbuild.pipeline.recipe_file import RecipeFile
 from wdsbuild.pipeline.samples import Samples, shuffle
 from wdsbuild.pipeline.space import DiskWatch
 from wdsbuild.pipeline.stages import Stages, plan_build
@@ -50,20 +51,24 @@ def run(job: Job) -> dict[str, Any]:
     stages = Stages.of(job)
     warn(*advice.on_call(job, stages.planner))
     claim = claim_of(job, stages.container)
+    recipe_file = RecipeFile.checked(job, claim, "build")
     if job.runtime.dry_run:
         return dry_run(job, stages, file_groups(job.sources, claim.with_engine(job.settle_engine(None))))
 
     request = Request(claim, job.urls, tokenizer_copies(job.tokenizer))
     with open_output(job.out, request, job.runtime, job.progress) as output:
         if finished := up_to_date(output):
+            recipe_file.write_if_missing(output, finished)
             return as_dict(finished)
         claim = output.claim_with(job.settle_engine(output.resumed_engine))
         work = work_url(job.out, job.runtime.work_dir)
         with job.runner(work, [("work directory", work), ("output folder", output.written_in)]) as runner:
-            return as_dict(_flow(runner, job, stages, claim, output))
+            return as_dict(_flow(runner, job, stages, claim, output, recipe_file))
 
 
-def _flow(runner: Runner, job: Job, stages: Stages, claim: Claim, output: OutputFolder) -> Manifest:
+def _flow(
+    runner: Runner, job: Job, stages: Stages, claim: Claim, output: OutputFolder, recipe_file: RecipeFile
+) -> Manifest:
     """inputs ─▶ token store ─▶ route ─▶ selectors ─▶ pack ─▶ mix ─▶ shuffle ─▶ container."""
     groups = file_groups(job.sources, claim)
     watch = DiskWatch(stages.space, known_size(groups), runner.work.url, output.written_in, runner.progress)
@@ -89,7 +94,9 @@ def _flow(runner: Runner, job: Job, stages: Stages, claim: Claim, output: Output
     manifest = accounts.manifest(receipts)
     index = accounts.provenance_index(manifest, receipts, id_tables, output.url)
     report = _run_report(runner, job.runtime.backend, manifest, receipts)
+    recipe_file.write(output, manifest)
     publish(output, manifest, index, report | as_dict(job.run_inputs()))
+    recipe_file.compare_shards(manifest)
     return manifest
 
 

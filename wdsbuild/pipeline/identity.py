@@ -14,6 +14,7 @@ from wdsbuild.errors import UsageError, masked, redact
 from wdsbuild.fingerprints import digest, unrepeatable
 from wdsbuild.options.option import Stage
 from wdsbuild.options.table import OPTIONS, Recipe
+from wdsbuild.pipeline.config import RECIPE
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.source import Source
 from wdsbuild.read.files import InputFile
@@ -121,7 +122,7 @@ def _in_parts(group: FileGroup, parser: Parser, least_bytes: int) -> list[FileGr
 
 def _refuse_taken_names(splits: Sequence[str], side_files: Sequence[str], format: str) -> None:
     """Refuse a split whose folder would have the name of something else in the dataset. Some disks ignore case."""
-    own = (MANIFEST, CLAIM, RUN, CARD, TOKENIZER_FOLDER, *provenance.FOLDERS, *side_files)
+    own = (MANIFEST, CLAIM, RUN, CARD, RECIPE, TOKENIZER_FOLDER, *provenance.FOLDERS, *side_files)
     taken = {name.lower(): name for name in own}
     for split in splits:
         if name := taken.get(split.lower()):

@@ -15,7 +15,7 @@ from wdsbuild.execution.progress import Progress
 from wdsbuild.execution.runner import Runner, start_executor
 from wdsbuild.execution.work import WorkDirectory
 from wdsbuild.fingerprints import digest
-from wdsbuild.options.parsing import Given, parse, with_config
+from wdsbuild.options.parsing import Given, parse
 from wdsbuild.options.resolve import (
     mask_conflicts,
     options_per_source,
@@ -25,6 +25,7 @@ from wdsbuild.options.resolve import (
     validation_conflicts,
 )
 from wdsbuild.options.table import OPTIONS, VALIDATION, Reading, Recipe, Runtime, flag_of
+from wdsbuild.pipeline.config import Config
 from wdsbuild.pipeline.source import Source, given_sources, naming, validation_splits
 from wdsbuild.storage.base import root_of
 from wdsbuild.store.manifest import OpenStore
@@ -41,6 +42,9 @@ class Job:
     """Those that the user set."""
     sources: list[Source]
     progress: Progress
+    call: Mapping[str, object]
+    """The inputs and options as the call and its `config` file gave them."""
+    config: Config | None
 
     # Found:
     earlier: Sequence[Earlier] = ()
@@ -137,15 +141,17 @@ class Job:
 
 def parse_call(inputs: object, out: object, options: Mapping[str, object]) -> Job:
     """What the call gives wins over its `config` file."""
-    merged = with_config({**options, "inputs": inputs, "out": out})
+    called = {name: value for name, value in {**options, "inputs": inputs, "out": out}.items() if value is not None}
+    config = Config.read(called.pop("config")) if "config" in called else None
+    merged = config.under(called) if config else called
+    call = dict(merged)
     inputs = merged.pop("inputs", None)
     out = merged.pop("out", os.devnull if merged.get("dry_run") else None)
     if not isinstance(out, str | os.PathLike) or not os.fspath(out):
         raise UsageError("No output folder was given. Pass --out DIR.")
     given = parse(merged, OPTIONS)
-    return Job(
-        os.fspath(out), given, frozenset(given), given_sources(inputs, given), Progress(given.get("quiet", False))
-    )
+    progress = Progress(given.get("quiet", False))
+    return Job(os.fspath(out), given, frozenset(given), given_sources(inputs, given), progress, call, config)
 
 
 def resolve(job: Job) -> None:

@@ -18,6 +18,7 @@ from wdsbuild.pipeline.identity import file_groups, store_claim_of, store_option
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.join import tokenize_sources
 from wdsbuild.pipeline.prepare import prepare
+from wdsbuild.pipeline.recipe_file import RecipeFile
 from wdsbuild.pipeline.source import Source
 from wdsbuild.read.documents import Tally
 from wdsbuild.read.find.ours import SECTION_FOLDER
@@ -57,8 +58,10 @@ def run(job: Job) -> dict[str, Any]:
         copies[CHAT_TEMPLATE] = storage.read(storage.absolute(job.recipe.chat_template))
 
     request = Request(store_claim_of(job, copies), job.urls, copies)
+    recipe_file = RecipeFile.checked(job, request.claim, "tokenize")
     with open_output(job.out, request, job.runtime, job.progress) as output:
         if finished := up_to_date(output):
+            recipe_file.write_if_missing(output)
             return as_dict(finished)
         claim = output.claim_with(job.settle_engine(output.resumed_engine))
         folder = folder_for_sections(output)
@@ -67,6 +70,7 @@ def run(job: Job) -> dict[str, Any]:
         warn(*advice.on_reading(tokenized.counts))
         _refuse_if_useless(job.sources[0], tokenized.counts)
         manifest = _manifest(job, tokenized, copies)
+        recipe_file.write(output)
         publish(output, folder, manifest, tokenized.store, job.run_inputs())
     return as_dict(manifest)
 

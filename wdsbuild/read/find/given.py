@@ -26,7 +26,7 @@ from wdsbuild.read.partitions import partitions_of
 if TYPE_CHECKING:
     import pyarrow as pa
 
-__all__ = ["InputFile", "find_files"]
+__all__ = ["InputFile", "find_files", "holds_documents"]
 
 _OUR_JSON = ("build.json", "manifest.json")
 _MOST_PROBED = 1000
@@ -122,10 +122,15 @@ def _find(given: object, exclude: Sequence[str], tree: Tree) -> Iterator[InputFi
             yield in_memory
 
 
+def holds_documents(items: Sequence[object]) -> bool:
+    """Whether a list's items are documents, and not inputs that each stand for some."""
+    return bool(items) and (not all(map(_is_input, items)) or _is_prose(items))
+
+
 def _list(items: Sequence[object], exclude: Sequence[str], tree: Tree) -> Iterator[InputFile | str]:
     if not items:
         raise InputError("The list of inputs is empty. Name files, folders or URLs, or give documents.")
-    if not all(map(_is_input, items)) or _is_prose(items):
+    if holds_documents(items):
         yield InMemory(f"the {type(items).__name__}", items)
         return
     try:

@@ -1,0 +1,229 @@
+"""recipe.toml: the call that made a dataset or a store, as a --config that refuses to build from changed inputs."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import reduce
+
+import msgspec
+import xxhash
+
+from wdsbuild import storage
+from wdsbuild.dataset.claim import Claim, FileClaim
+from wdsbuild.dataset.manifest import Manifest
+from wdsbuild.dataset.output import OutputFolder
+from wdsbuild.errors import SURROGATE, InputError, StorageError, warn
+from wdsbuild.fingerprints import UNREPEATABLE, digest
+from wdsbuild.options.table import OPTIONS, TRAIN, flag_of
+from wdsbuild.pipeline.config import RECIPE, STAMPS
+from wdsbuild.pipeline.job import Job
+from wdsbuild.pipeline.recorded_call import recorded_call, recorded_inputs, recorded_option
+from wdsbuild.pipeline.source import Source
+from wdsbuild.pipeline.stamps import InputStamps, Stamps, input_changes
+from wdsbuild.read.files import InputFile
+from wdsbuild.read.partitions import partitions_of
+from wdsbuild.version import __version__
+
+_FIRST_LINE = b"# Written by wdsbuild, and written anew by each build in this folder.\n"
+_USE = "# To repeat it: wdsbuild {command} --config recipe.toml --out DIR\n\n"
+_ABOUT_STAMPS = "\n# What the names above stood for. The command stops if any of it has changed.\n"
+
+
+@dataclass(frozen=True)
+class RecipeFile:
+    """The recipe.toml of a job."""
+
+    job: Job
+    command: str
+    call: dict[str, object]
+    stamps: Stamps
+    has_changes: bool
+    """Whether any were accepted."""
+
+    @classmethod
+    def checked(cls, job: Job, claim: Claim, command: str) -> "RecipeFile":
+        """If the job's --config is a recipe too, this refuses what has changed since that was written."""
+        call = recorded_call(job.call)
+        inputs = list(_inputs(job, claim))
+        stamps = Stamps(
+            wdsbuild=__version__,
+            call=digest(call),
+            modules=_modules_folder(job),
+            named=dict(_named(job)),
+            inputs=[InputStamps.of(*one) for one in inputs],
+        )
+        if changes := list(dict.fromkeys(_changes(job, stamps, inputs))):
+            _refuse_or_accept(job, changes)
+        return cls(job, command, call, stamps, bool(changes))
+
+    def write(self, output: OutputFolder, manifest: Manifest | None = None) -> None:
+        """Put it among the new files, unless the user has a file of that name. A store gives no `manifest`."""
+        url = storage.join(output.url, RECIPE)
+        if storage.stat(url) and storage.read(url, 0, len(_FIRST_LINE) - 1) != _FIRST_LINE.rstrip():
+            warn(f"{url} is yours, so it stays, and this call is not recorded there.")
+            return
+        destination = output.make_room()
+        destination.confirm()
+        storage.write(storage.join(destination.url, RECIPE), self._encoded(manifest))
+
+    def write_if_missing(self, output: OutputFolder, manifest: Manifest | None = None) -> None:
+        """For an output that is up to date. It is whole without the file, so its folder may be read-only."""
+        with suppress(StorageError):
+            if not storage.stat(storage.join(output.url, RECIPE)):
+                storage.write_all(output.url, {RECIPE: self._encoded(manifest)})
+
+    def compare_shards(self, manifest: Manifest) -> None:
+        """After a recipe was repeated with no other options, say whether it gave the shards that it gave before."""
+        config = self.job.config
+        if not (config and config.stamps and config.stamps.shards and config.stamps.call == self.stamps.call):
+            return
+        if _content_of(manifest) == config.stamps.shards:
+            self.job.progress.say(f"The shards are the same as those that {config.name} was written for.")
+            return
+        if self.has_changes:
+            cause = "The changes that were accepted show in them"
+        elif config.stamps.wdsbuild != __version__:
+            cause = f"Release {config.stamps.wdsbuild} made those: see CHANGELOG.md"
+        else:
+            cause = "Something with no stamp has changed, such as a pipe, a function, or a file that a transform reads"
+        warn(f"The shards differ from those that {config.name} was written for. {cause}.")
+
+    def _encoded(self, manifest: Manifest | None) -> bytes:
+        import tomli_w  # Only here, so that it adds nothing to the start.
+
+        stamps = msgspec.structs.replace(self.stamps, shards=_content_of(manifest) if manifest else "")
+        parts = [
+            _USE.format(command=self.command),
+            tomli_w.dumps(self.call),
+            _ABOUT_STAMPS,
+            tomli_w.dumps({STAMPS: msgspec.to_builtins(stamps)}),
+        ]
+        return _FIRST_LINE + "".join(parts).encode()
+
+
+def _content_of(manifest: Manifest) -> str:
+    return digest([(shard.name, shard.content_xxh3) for shard in manifest.shards])
+
+
+# What the call's names stand for now.
+
+
+_Input = tuple[str, str, list[FileClaim]]
+"""What the call names, its split, and the files and stores that were found for it."""
+
+
+def _inputs(job: Job, claim: Claim) -> Iterator[_Input]:
+    found = [_files(source, claimed.files) for source, claimed in zip(job.sources, claim.inputs)]
+    if job.has_given_splits and not job.call.get("split"):  # The names of one input's files gave the splits.
+        yield _label(recorded_inputs(job.call["inputs"])), TRAIN, [file for files in found for file in files]
+        return
+    for source, files in zip(job.sources, found):
+        yield _label(recorded_inputs(source.given)), source.split or TRAIN, files
+
+
+def _files(source: Source, claimed: list[FileClaim]) -> list[FileClaim]:
+    """The claim's entries, as a call with absolute paths has them, and with no stamp that differs in each run."""
+    files = []
+    partitions = partitions_of([one.url or "" for one in source.inputs])
+    for one, of_path, (name, size, stamp) in zip(source.inputs, partitions, claimed):
+        if isinstance(one, InputFile):  # The working folder may have a name such as run=3.
+            name = "".join(f"{key}={of_path[key]!r}/" for key in of_path if key not in one.partitions) + name
+        files.append((SURROGATE.sub("?", name), size, "" if stamp.startswith(UNREPEATABLE) else stamp))
+    return files
+
+
+def _label(recorded: object) -> str:
+    """A short name for a recorded value, which differs if the value does."""
+    if not isinstance(recorded, list):
+        return str(recorded)
+    if len(recorded) <= 3:
+        return ", ".join(map(_label, recorded))
+    return f"{_label(recorded[0])} and {len(recorded) - 1:,} more ({digest(recorded)[:8]})"
+
+
+def _named(job: Job) -> Iterator[tuple[str, str]]:
+    """The fingerprints of all but the inputs. Each key holds the values that its fingerprint depends on.
+
+    So what a call replaces has another key, and is not compared.
+    """
+    if job.tokenizer and ("tokenizer" in job.named or not job.stores):
+        files = job.tokenizer.vocabulary.files
+        yield _key("tokenizer", job.recipe.tokenizer), digest([(name, _hash(files[name])) for name in sorted(files)])
+    for dataset in job.earlier:
+        yield f"the earlier dataset {_label(recorded_option('after', dataset.url))}", dataset.fingerprint
+    for source in job.sources:
+        options = source.recipe.values() | source.reading.values()
+        if template := source.recipe.chat_template:
+            yield _key("chat_template", template), _hash(storage.read(storage.absolute(template)))
+        for function in source.reading.transform:
+            if isinstance(function, str):
+                yield _key("transform", function), _code_of(function)
+        for name, fingerprint in source.fingerprints.items():
+            if name != "transform":
+                tuning = [other for other, option in OPTIONS.items() if option.tunes == name] + ["separator"]
+                keys = [_key(other, options[other]) for other in (name, *tuning) if options.get(other) is not None]
+                yield " ".join(keys), fingerprint
+
+
+def _key(name: str, value: object) -> str:
+    return f"{flag_of(name)} {_label(recorded_option(name, value))}"
+
+
+def _hash(data: bytes) -> str:
+    return xxhash.xxh3_64_hexdigest(data)
+
+
+def _code_of(function: str) -> str:
+    """A hash of the file that defines a transform, and of its cache_key. Unlike its bytecode, any Python gives it."""
+    place, _, name = function.rpartition(":")
+    module = sys.modules.get(place)
+    file = getattr(module, "__file__", None) if module else storage.absolute(place)
+    code = storage.read(file) if file and os.path.isfile(file) else b""
+    module = module or sys.modules.get(f"transform_{digest(code)}")
+    loaded = reduce(lambda owner, attribute: getattr(owner, attribute, None), name.split("."), module)
+    return digest(_hash(code), getattr(loaded, "cache_key", None))
+
+
+def _modules_folder(job: Job) -> str:
+    earlier = job.config.stamps.modules if job.config and job.config.stamps else ""
+    functions = [one for source in job.sources for one in source.reading.transform if isinstance(one, str)]
+    packages = [function.rpartition(":")[0] for function in functions]
+    files = {place: getattr(sys.modules.get(place), "__file__", None) or "" for place in packages}
+    for folder in filter(None, (earlier, os.getcwd())):
+        is_there = (file.startswith(os.path.join(folder, *place.split("."))) for place, file in files.items())
+        if any(is_there) and not SURROGATE.search(folder):
+            return folder
+    return ""
+
+
+# What has changed since the job's --config was written.
+
+
+def _changes(job: Job, now: Stamps, inputs: list[_Input]) -> Iterator[str]:
+    if job.config is None or (was := job.config.stamps) is None:
+        return
+    for key, fingerprint in now.named.items():
+        if was.named.get(key, fingerprint) != fingerprint:
+            yield f"{key} has changed"
+    stores = {store.tokens.fingerprint: store.name for store in job.stores}
+    unmatched = list(was.inputs)
+    for name, split, files in inputs:
+        if old := next((old for old in unmatched if (old.input, old.split) == (name, split)), None):
+            unmatched.remove(old)
+            yield from input_changes(old, files, stores, job.config.folder)
+
+
+def _refuse_or_accept(job: Job, changes: list[str]) -> None:
+    assert job.config is not None
+    more = f"; and {len(changes) - 8} more" if len(changes) > 8 else ""
+    found = f"Since {job.config.name} was written: {'; '.join(changes[:8])}{more}."
+    if job.runtime.accept_changes:
+        warn(found)
+        return
+    copy = " The tokenizer as it was is in the folder `tokenizer` beside the recipe: pass that as --tokenizer."
+    raise InputError(
+        f"{found} Put back what was there, or pass --accept-changes to build from what is there now."
+        + (copy if changes[0].startswith("--tokenizer") else "")
+    )
