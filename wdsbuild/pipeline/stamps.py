@@ -64,8 +64,9 @@ def input_changes(was: InputStamps, files: list[FileClaim], stores: dict[str, st
             "with other names or stamps (the build.json that listed them is not beside the recipe)"
         )
         return
-    if not all(stamp for *_, stamp in (*old, *files)):
-        return
+    if not all(stamp for *_, stamp in (*old, *files)):  # Nothing can be said of those, nor of what took their place.
+        comparable = {name for name, _, stamp in old if stamp} & {name for name, _, stamp in files if stamp}
+        old, files = ([file for file in own if file[0] in comparable] for own in (old, files))
     gone_stores = [file for file in old if file[0] == f"token store {file[2][:8]}" and file[2] not in stores]
     old_stamps = {stamp for *_, stamp in old}
     new_stores = [file for file in files if file[2] in stores and file[2] not in old_stamps]
