@@ -278,7 +278,7 @@ def test_it_is_replaced_with_its_dataset_and_written_where_it_is_missing():
     assert wdsbuild.verify("first")["ok"]
     with pytest.raises(UsageError, match=r"manifest\.json beside it has the options"):
         again()
-    build("web", "first", seq_len=32)
+    build(Path("web").absolute(), "first", seq_len=32)
     assert Path("first/recipe.toml").read_text() == recipe
 
 

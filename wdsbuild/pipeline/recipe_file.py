@@ -15,15 +15,12 @@ from wdsbuild.dataset.claim import Claim, FileClaim
 from wdsbuild.dataset.manifest import Manifest
 from wdsbuild.dataset.output import OutputFolder
 from wdsbuild.errors import SURROGATE, InputError, StorageError, warn
-from wdsbuild.fingerprints import UNREPEATABLE, digest
+from wdsbuild.fingerprints import digest
 from wdsbuild.options.table import OPTIONS, TRAIN, flag_of
 from wdsbuild.pipeline.config import RECIPE, STAMPS
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.recorded_call import recorded_call, recorded_inputs, recorded_option
-from wdsbuild.pipeline.source import Source
-from wdsbuild.pipeline.stamps import InputStamps, Stamps, input_changes
-from wdsbuild.read.files import InputFile
-from wdsbuild.read.partitions import partitions_of
+from wdsbuild.pipeline.stamps import InputStamps, Stamps, comparable, input_changes
 from wdsbuild.version import __version__
 
 _FIRST_LINE = b"# Written by wdsbuild, and written anew by each build in this folder.\n"
@@ -115,23 +112,12 @@ _Input = tuple[str, str, list[FileClaim]]
 
 
 def _inputs(job: Job, claim: Claim) -> Iterator[_Input]:
-    found = [_files(source, claimed.files) for source, claimed in zip(job.sources, claim.inputs)]
+    found = [(source.given, source.split, own.files) for source, own in zip(job.sources, claim.inputs)]
     if job.has_given_splits and not job.call.get("split"):  # The names of one input's files gave the splits.
-        yield _label(recorded_inputs(job.call["inputs"])), TRAIN, [file for files in found for file in files]
-        return
-    for source, files in zip(job.sources, found):
-        yield _label(recorded_inputs(source.given)), source.split or TRAIN, files
-
-
-def _files(source: Source, claimed: list[FileClaim]) -> list[FileClaim]:
-    """The claim's entries, as a call with absolute paths has them, and with no stamp that differs in each run."""
-    files = []
-    partitions = partitions_of([one.url or "" for one in source.inputs])
-    for one, of_path, (name, size, stamp) in zip(source.inputs, partitions, claimed):
-        if isinstance(one, InputFile):  # The working folder may have a name such as run=3.
-            name = "".join(f"{key}={of_path[key]!r}/" for key in of_path if key not in one.partitions) + name
-        files.append((SURROGATE.sub("?", name), size, "" if stamp.startswith(UNREPEATABLE) else stamp))
-    return files
+        found = [(job.call["inputs"], None, [file for *_, files in found for file in files])]
+    for given, split, files in found:
+        name = _label(recorded_inputs(given))
+        yield name, split or TRAIN, comparable(files, name)
 
 
 def _label(recorded: object) -> str:

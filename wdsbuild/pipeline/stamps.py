@@ -6,7 +6,7 @@ import msgspec
 
 from wdsbuild import storage
 from wdsbuild.dataset.claim import FileClaim, file_changes, read_claim
-from wdsbuild.fingerprints import digest
+from wdsbuild.fingerprints import UNREPEATABLE, digest
 
 MOST_LISTED = 1000
 """Of an input with more files, a recipe has only the totals. The build.json beside it lists them all."""
@@ -49,6 +49,24 @@ class Stamps(msgspec.Struct, omit_defaults=True):
     inputs: list[InputStamps] = []
 
 
+def comparable(files: Sequence[FileClaim], input: str) -> list[FileClaim]:
+    """A claim's files without what differs from call to call: random stamps, and the partitions in `input` itself.
+
+    A path has those or not as it is absolute or relative.
+
+    >>> comparable([("run=3/lang='en'/a.jsonl", 5, "f0"), ("stdin", None, "read-once-1f")], "/work/run=3/corpus")
+    [("lang='en'/a.jsonl", 5, 'f0'), ('stdin', None, '')]
+    """
+    own = tuple(f"{folder.partition('=')[0]}=" for folder in input.split("/") if "=" in folder)
+
+    def shortened(name: str) -> str:
+        while name.startswith(own) and "/" in name:
+            name = name.partition("/")[2]
+        return name
+
+    return [(shortened(name), size, "" if stamp.startswith(UNREPEATABLE) else stamp) for name, size, stamp in files]
+
+
 def input_changes(was: InputStamps, files: list[FileClaim], stores: dict[str, str], folder: str) -> Iterator[str]:
     """How an input's files differ from what they were, in words.
 
@@ -65,8 +83,8 @@ def input_changes(was: InputStamps, files: list[FileClaim], stores: dict[str, st
         )
         return
     if not all(stamp for *_, stamp in (*old, *files)):  # Nothing can be said of those, nor of what took their place.
-        comparable = {name for name, _, stamp in old if stamp} & {name for name, _, stamp in files if stamp}
-        old, files = ([file for file in own if file[0] in comparable] for own in (old, files))
+        stamped = {name for name, _, stamp in old if stamp} & {name for name, _, stamp in files if stamp}
+        old, files = ([file for file in own if file[0] in stamped] for own in (old, files))
     gone_stores = [file for file in old if file[0] == f"token store {file[2][:8]}" and file[2] not in stores]
     old_stamps = {stamp for *_, stamp in old}
     new_stores = [file for file in files if file[2] in stores and file[2] not in old_stamps]
@@ -85,7 +103,7 @@ def _files_of(stamps: InputStamps, folder: str) -> list[FileClaim] | None:
     if stamps.files:
         return [(file.name, file.size, file.stamp) for file in stamps.files]
     claim = read_claim(folder) if not storage.is_http(folder) else None
-    lists = [source.files for source in claim.inputs] if claim else []
+    lists = [comparable(source.files, stamps.input) for source in claim.inputs] if claim else []
     lists.append([file for files in lists for file in files])  # One input whose names gave several splits.
     return next((files for files in lists if digest(files) == stamps.digest), None)
 
