@@ -17,7 +17,7 @@ from wdsbuild.options.table import OPTIONS, Runtime
 from wdsbuild.pipeline import stamps
 from wdsbuild.pipeline.recorded_call import recorded_option
 
-TEMPLATE = "{% for m in messages %}{{ m.role }}{{ extra | tojson }}: {{ m.content }}\n{% endfor %}"
+TEMPLATE = "{% for m in messages %}{{ m.role }}{{ extra | tojson }}: {{ m.content }}{{ eos_token }}\n{% endfor %}"
 ODD = 'odd "name"\n\\é.jsonl'
 
 

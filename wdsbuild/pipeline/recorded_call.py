@@ -157,9 +157,10 @@ _BY_PARSER: dict[values.Parser, Callable[[Any], object]] = {
     values.inputs: _benchmarks,
     values.mix: lambda entries: [_table(_as_table(entry)) for entry in entries],
     values.splits: _splits,
+    values.limits: lambda limits: [f"{split}={most}" if split else most for split, most in limits.items()],
     layouts.template_variables: _variables,
 }
-"""How to record the kinds of value that hold more than numbers and texts."""
+"""How to record the kinds of value that are not written as they are parsed."""
 
 
 # From a recipe and a call to the options of both.
