@@ -54,6 +54,7 @@ CALLS = {
     "splits": (None, {"split": {"z": {"input": "code.jsonl", "min-chars": 50}, "train": ["web"], "a": ODD}}),
     "splits by name": ("named", {}),
     "template": ("web", {"template": "\"\"\"\\ {n}\r\n\t\x7f\x00'''\n", "completion": "{text}\n", "seq_len": 999}),
+    "attributes": ("web", {"keep": "n", "repeat": "2 if n > 30 else 0.5", "group_by": "n"}),
     "chat": (
         "chat.jsonl",
         {
@@ -103,7 +104,7 @@ CHANGES = {
     "input added: c.jsonl": lambda: save(Path("web/c.jsonl"), texts(3, 20)),
     "input removed: b.jsonl": lambda: os.remove("web/b.jsonl"),
     "steps.py:mark has changed": lambda: append("steps.py", "LIMIT = 3\n"),
-    "bench.jsonl --ngram 13 has changed": lambda: save(Path("bench.jsonl"), texts(1, 21, words=200)),
+    "bench.jsonl has changed": lambda: save(Path("bench.jsonl"), texts(1, 21, words=200)),
     "chat.jinja has changed": lambda: append("chat.jinja", "{# a note #}"),
     "the earlier dataset .*before has changed": lambda: build("bench.jsonl", "before", overwrite=True, **UNSPLIT),
     "input changed: the token store .*store": lambda: store(ODD, "store", overwrite=True),
@@ -145,6 +146,27 @@ def test_a_changed_tokenizer_is_named_and_its_copy_serves():
         again()
     again(tokenizer="first/tokenizer", engine="tokenizers")
     assert digests("again") == digests("first")
+
+
+def test_a_benchmark_is_still_compared_beside_a_further_one():
+    build("web", "first", decontaminate="bench.jsonl")
+    again(decontaminate="code.jsonl", ngram=9)
+    save(Path("bench.jsonl"), texts(1, 21, words=200))
+    with pytest.raises(InputError, match=r"bench\.jsonl has changed"):
+        again("third", decontaminate="code.jsonl", ngram=9)
+
+
+def test_a_moved_input_is_still_compared_once_its_path_is_replaced():
+    build("web", "first")
+    os.rename("web", "moved")
+    with pytest.raises(InputError, match=r"web: no such file.*replace that path"):
+        again()
+    Path("mine.toml").write_text(Path("first/recipe.toml").read_text().replace('/web"', '/moved"'))
+    again(recipe="mine.toml")
+    assert digests("again") == digests("first")
+    os.remove("moved/b.jsonl")
+    with pytest.raises(InputError, match=r"input removed: b\.jsonl"):
+        again("third", recipe="mine.toml")
 
 
 def test_a_file_added_to_named_splits_is_named():

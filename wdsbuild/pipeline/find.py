@@ -1,7 +1,8 @@
 """Finds a job's inputs. That comes before its options are resolved, since stores and file names bring options."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from wdsbuild import storage
 from wdsbuild.dataset.earlier import open_earlier
@@ -17,7 +18,7 @@ from wdsbuild.read import corpus
 from wdsbuild.read.files import InputFile, by_origin
 from wdsbuild.read.find.given import find_files
 from wdsbuild.read.find.ours import StoreFolder
-from wdsbuild.read.find.paths import identity, within
+from wdsbuild.read.find.paths import Missing, identity, within
 from wdsbuild.read.parser import ALL
 from wdsbuild.read.splits import shell_words, shortened
 from wdsbuild.store.manifest import OpenStore
@@ -48,7 +49,8 @@ def find_for_build(job: Job) -> None:
 
 def _find_sources(job: Job, own_folders: Mapping[str, str]) -> Given:
     """Give each source its inputs. If their names give splits, make a source of each, and return that --split."""
-    listed = [_find(source, own_folders) for source in job.sources]
+    with _blaming_recipe(job):
+        listed = [_find(source, own_folders) for source in job.sources]
     _keep_out_of_train(job.sources, listed)
     for source, (files, passed_over) in zip(job.sources, listed):
         with naming(source.table):
@@ -75,7 +77,8 @@ def find_for_store(job: Job) -> None:
     if storage.is_http(job.out):
         raise UsageError("HTTP can only be read. Write the store into a folder or s3://.")
     (source,) = job.sources
-    files, source.passed_over = find_files(source.given, exclude=[job.out])
+    with _blaming_recipe(job):
+        files, source.passed_over = find_files(source.given, exclude=[job.out])
     if stores := [file.name for file in files if isinstance(file, StoreFolder)]:
         raise UsageError(f"{stores[0]} is a token store already. `wdsbuild build` takes it, also beside other inputs.")
     separator = job.given.get("separator")
@@ -96,6 +99,20 @@ def _refuse_build_options(given: Given) -> None:
         raise UsageError("A store holds tokens. For shards of text, pass --tokenizer none to `wdsbuild build`.")
     if given.get("limit", {}).keys() - {ALL}:
         raise UsageError("A store has no splits. Pass --limit N here, or --limit SPLIT=N to `wdsbuild build`.")
+
+
+@contextmanager
+def _blaming_recipe(job: Job) -> Iterator[None]:
+    """Under a recipe.toml, make the error about a missing input say how to go on."""
+    try:
+        yield
+    except Missing as error:
+        if job.config and job.config.stamps:
+            error.args = (
+                f"{error} If {job.config.name} names it and it has moved, replace that path throughout a copy of "
+                "the file.",
+            )
+        raise
 
 
 def _find(source: Source, own_folders: Mapping[str, str]) -> _Listed:

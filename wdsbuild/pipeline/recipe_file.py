@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
@@ -21,6 +21,7 @@ from wdsbuild.pipeline.config import RECIPE, STAMPS
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.recorded_call import recorded_call, recorded_inputs, recorded_option
 from wdsbuild.pipeline.stamps import InputStamps, Stamps, comparable, input_changes
+from wdsbuild.read.find.given import find_files, holds_documents
 from wdsbuild.version import __version__
 
 _FIRST_LINE = b"# Written by wdsbuild, and written anew by each build in this folder.\n"
@@ -142,12 +143,19 @@ def _named(job: Job) -> Iterator[tuple[str, str]]:
     for source in job.sources:
         options = source.recipe.values() | source.reading.values()
         if template := source.recipe.chat_template:
-            yield _key("chat_template", template), _hash(storage.read(storage.absolute(template)))
+            yield _key("chat_template", template), _hash_of_file(storage.absolute(template))
         for function in source.reading.transform:
             if isinstance(function, str):
                 yield _key("transform", function), _code_of(function)
+        # Each benchmark on a disk counts by itself, so that it is still compared when a call adds another.
+        benchmarks = list(_flattened(source.reading.decontaminate))
+        local = [one for one in benchmarks if _is_on_disk(one)]
+        for benchmark in local:
+            files_there = (file.url for file in find_files(benchmark)[0] if file.url)
+            yield _key("decontaminate", benchmark), digest([_hash_of_file(url) for url in files_there])
+        stamped = ["transform", "decontaminate"] if len(local) == len(benchmarks) else ["transform"]
         for name, fingerprint in source.fingerprints.items():
-            if name != "transform":
+            if name not in stamped:
                 tuning = [other for other, option in OPTIONS.items() if option.tunes == name] + ["separator"]
                 keys = [_key(other, options[other]) for other in (name, *tuning) if options.get(other) is not None]
                 yield " ".join(keys), fingerprint
@@ -159,6 +167,27 @@ def _key(name: str, value: object) -> str:
 
 def _hash(data: bytes) -> str:
     return xxhash.xxh3_64_hexdigest(data)
+
+
+def _hash_of_file(url: str) -> str:
+    hasher = xxhash.xxh3_64()
+    for portion in storage.stream(url):
+        hasher.update(portion)
+    return hasher.hexdigest()
+
+
+def _flattened(entries: Sequence[object]) -> Iterator[object]:
+    """The benchmarks of --decontaminate. A list of documents is one."""
+    if holds_documents(entries):
+        yield entries
+        return
+    for entry in entries:
+        yield from _flattened(entry) if isinstance(entry, list | tuple) else [entry]
+
+
+def _is_on_disk(given: object) -> bool:
+    """Whether it names local files that can be read again."""
+    return str(recorded_inputs(given)).startswith("/")
 
 
 def _code_of(function: str) -> str:
