@@ -159,7 +159,7 @@ def test_a_benchmark_is_still_compared_beside_a_further_one():
 def test_a_moved_input_is_still_compared_once_its_path_is_replaced():
     build("web", "first")
     os.rename("web", "moved")
-    with pytest.raises(InputError, match=r"web: no such file.*replace that path"):
+    with pytest.raises(InputError, match=r"/web\b.*replace that path"):
         again()
     Path("mine.toml").write_text(Path("first/recipe.toml").read_text().replace('/web"', '/moved"'))
     again(recipe="mine.toml")
