@@ -68,7 +68,7 @@ def lacking_fields(paths: Sequence[str], tally: Tally) -> str | None:
     if not lacking or not tally.read:
         return None
     found = listing(tally.other_fields, 30) or "no fields"
-    return f"{' or '.join(lacking)}, which --where or --keep names (found: {found})"
+    return f"{' or '.join(lacking)}, which --where, --keep, --repeat or --group-by names (found: {found})"
 
 
 def refuse_lacking_fields(paths: Sequence[str], tally: Tally, inputs: str) -> None:
@@ -154,7 +154,8 @@ class Parser:
         mapper = self.mapper
         if self.rewrites_records:
             return Projection.of_all_fields(mapper)
-        further = [*self.needed_fields, *self.kept_fields, *filter(None, [self.reading.id_key])]
+        optional = [path for step in self.steps for path in step.optional_fields]
+        further = [*self.needed_fields, *optional, *self.kept_fields, *filter(None, [self.reading.id_key])]
         if mapper.columns is None or not further:
             return mapper
         needed = tuple(path for path in self.needed_fields if not matching(partitions, [path]))
