@@ -11,13 +11,13 @@ from itertools import islice
 
 import numpy as np
 
-from wdsbuild.curate.carried import Values, put, take, values_at, with_notes
+from wdsbuild.curate.carried import Values, put, take, values_at
 from wdsbuild.curate.expression import Expression
 from wdsbuild.errors import InputError, UsageError
 from wdsbuild.options.table import Reading
 from wdsbuild.read.attributes import MEASURES
 from wdsbuild.read.batch import Batch, Step
-from wdsbuild.read.documents import FILTERED, Skip, Tally
+from wdsbuild.read.documents import FILTERED, Skip
 from wdsbuild.read.files import InputFile
 from wdsbuild.read.mappers import RecordMapper
 from wdsbuild.read.parser import Parser, note_fields
@@ -66,7 +66,7 @@ class Filters:
         after: list[list[Step]] = [[] for _ in steps]
         measures = tuple(sorted(self.measures))
         if self._computed:
-            first.append(_NotInInput(tuple(sorted(self._computed)), measures))
+            first.append(_NotInInput(tuple(sorted(self._computed)), measures, self._text_key))
         if transforms and measures:
             after[transforms[-1]].append(_NotComputed(measures, self._text_key))
         for number, expression in enumerate(self._on_records):
@@ -143,23 +143,25 @@ class Where(Step):
 class _NotInInput(Step):
     """Refuses a record with a field that the first records lacked, and whose name was given another meaning."""
 
-    fields: tuple[str, ...] = ()
+    optional_fields: tuple[str, ...] = ()
     measures: tuple[str, ...] = ()
-    """Those of `fields` that mean the size of a document. No record needs to have them."""
+    """Those of them that mean the size of a document."""
+    text_key: str = "text"
+    on_records = True
 
     @property
     def fingerprint(self) -> str:
         return repr(self)
 
     def __call__(self, batch: Batch, /) -> Batch:
-        for name in batch.notes.found_fields if batch.notes else ():
-            if name in self.fields:
-                meaning = "the size of a document" if name in self.measures else "what a transform adds"
-                raise InputError(
-                    f'A record of {batch.file} has the field "{name}". The first records do not, so --where took that '
-                    f'name for {meaning}. To mean the field, write _["{name}"].'
-                )
-        return with_notes(batch, Tally(found_fields=list(self.measures)))
+        batch, found = batch.apply(lambda record: values_at(record, self.optional_fields, self.text_key))
+        for name in (name for values in found for name in values):
+            meaning = "the size of a document" if name in self.measures else "what a transform adds"
+            raise InputError(
+                f'A record of {batch.file} has the field "{name}". The first records do not, so --where took that '
+                f'name for {meaning}. To mean the field, write _["{name}"].'
+            )
+        return batch
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from wdsbuild.errors import InputError, UsageError, listing, warn
 from wdsbuild.execution.machine import has_one_thread
 from wdsbuild.options.table import TRAIN
 from wdsbuild.pipeline import inherit
+from wdsbuild.pipeline.fields import read_ids
 from wdsbuild.pipeline.find import find_for_build, find_for_store
 from wdsbuild.pipeline.job import Job, parse_call, resolve
 from wdsbuild.pipeline.queries import load_queries
@@ -43,6 +44,7 @@ def prepare(inputs: object, out: object, options: Mapping[str, object], *, for_s
         job.progress.say(f"Passed over: {listing(job.passed_over, 5)}.")
     _load(job, for_store)
     _read_first_texts(job)
+    read_ids(job)
     check_comparable(job.earlier, [source.recipe.near_dedup for source in job.sources], job.templates)
     return job
 
