@@ -1,5 +1,7 @@
 """The slow, obvious builder that the fast one must equal. A context here is a list of pieces of documents."""
 
+from itertools import chain, groupby
+
 import xxhash
 
 
@@ -51,3 +53,55 @@ def columns(contexts, width=None, pad=256, left=False):
         for column, values in zip(result.values(), zip(*(padding + tokens if left else tokens + padding))):
             column.append(list(values))
     return result
+
+
+# Choosing by attributes. A document here is a record with `text`, and `ids` for its tokens.
+
+
+def routing_value(record, group_by=None, seed=0):
+    group = record.get(group_by)
+    text = record["text"] if group in (None, "") else f"group\0{group}"
+    return xxhash.xxh3_128_intdigest(text.encode(), seed) >> 64
+
+
+def seeded_hash(value, seed, purpose):
+    value ^= xxhash.xxh3_64_intdigest(f"{purpose}:{seed}".encode())
+    value = (value ^ value >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    value = (value ^ value >> 27) * 0x94D049BB133111EB % 2**64
+    return value ^ value >> 31
+
+
+def repeat_count(times, routing, seed):
+    return int(times) + ((seeded_hash(routing, seed, "repeat") >> 11) / 2**53 < times % 1)
+
+
+def sample(counts, routing, weights, amount, seed):
+    """How often each document is used before the tail, and the documents of the tail, for a source to give `amount`."""
+    uses = sorted(
+        (seeded_hash(routing[number], seed, "sample") // count + use * ((2**64 - 1) // count), number)
+        for number, count in enumerate(counts)
+        for use in range(count)
+    )
+    passes, rest = divmod(amount, sum(weights[number] for _, number in uses))
+    taken = [passes * count for count in counts]
+    for _, equal in groupby(uses if rest else [], key=lambda use: use[0]):
+        numbers = [number for _, number in equal]
+        rest -= sum(weights[number] for number in numbers)
+        if rest <= 0:
+            return taken, numbers
+        for number in numbers:
+            taken[number] += 1
+    return taken, []
+
+
+def laps(counts, tail=()):
+    """The documents of each lap of a small source, in their order; and then the tail."""
+    kept = [number for number, count in enumerate(counts) if count or number in tail]
+    most = max([1, *counts])
+    per_lap = 2 if most > 1 else 1
+    rounds = [[] for _ in range(most * per_lap)]
+    for index, number in enumerate(kept):
+        for use in range(counts[number]):
+            own = range(use * len(rounds) // counts[number], (use + 1) * len(rounds) // counts[number])
+            rounds[own[index * len(own) // len(kept)]].append(number)
+    return [*(list(chain(*rounds[first : first + per_lap])) for first in range(0, len(rounds), per_lap)), list(tail)]

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from wdsbuild import storage
-from wdsbuild.dataset.manifest import Manifest
+from wdsbuild.dataset.manifest import Manifest, for_manifest
 from wdsbuild.dataset.opened import OpenDataset
 from wdsbuild.dataset.provenance import index as provenance
 from wdsbuild.dataset.provenance.contents import VolumeTexts, are_comparable, texts_in
@@ -41,6 +41,14 @@ class Earlier:
     def texts(self, *, trained: bool) -> list[VolumeTexts]:
         """Its documents in train, or else those in all other splits."""
         return texts_in(self.url, self.index, [name for name in self.index.splits if (name == TRAIN) == trained])
+
+    def group_by(self, source: str) -> str | None:
+        """Its --group-by: that of its mix's source of this name, or else the whole build's."""
+        recipe = self.manifest.recipe
+        names = (own.name for own in self.manifest.sources)
+        own_options = dict(zip(names, recipe.get("source_options", ()))).get(for_manifest(source), {})
+        field: str | None = (recipe | own_options).get("group_by")
+        return field
 
     def link_from(self, out: str) -> provenance.Link:
         is_local = storage.is_local(self.url) and storage.is_local(out)

@@ -39,7 +39,8 @@ def recipe_of(given: Given) -> Recipe:
         limit[""] = min(limit.get("", DEBUG_DOCUMENTS), DEBUG_DOCUMENTS)
     boundaries = masked and not recipe.stores_text
     dedup = recipe.dedup or recipe.near_dedup
-    return recipe.replace(boundaries=boundaries, too_long=too_long, limit=limit, dedup=dedup)
+    group_by = None if recipe.group_by == "none" else recipe.group_by
+    return recipe.replace(boundaries=boundaries, too_long=too_long, limit=limit, dedup=dedup, group_by=group_by)
 
 
 def refuse(conflicts: Iterator[str]) -> None:
@@ -70,6 +71,8 @@ def _recipe_conflicts(recipe: Recipe, given: Given) -> Iterator[str]:
         yield f"--train-on {recipe.train_on} needs --completion, which says what the answer is."
     if recipe.max_tokens and pack != "none" and recipe.max_tokens < recipe.seq_len:
         yield f"--max-tokens {recipe.max_tokens:,} is less than one sample of {recipe.seq_len:,}."
+    if recipe.group_by not in (None, "none") and any(recipe.limit) and not given.get("split"):
+        yield "--group-by and --limit SPLIT=N do not go together. Use a bare --limit N, or --max-tokens."
     if recipe.seq_len > 2**24:
         yield f"--seq-len can be at most {2**24:,}."
 

@@ -81,7 +81,7 @@ class Recipe(Options):
         False, Stage.SELECT, SPLITS, "a split validation_NAME for each source of a mix",
         needs=["--mix"])
     group_by: Option[str | None] = Option(
-        None, Stage.SELECT, SPLITS, "hold out and sample together the documents with one value of this attribute",
+        None, Stage.SELECT, SPLITS, "hold out and sample together the documents that agree in this field; or `none`",
         metavar="FIELD", scope=Scope.SOURCE)
     after: Option[tuple[str, ...]] = Option(
         (), Stage.SELECT, SPLITS,

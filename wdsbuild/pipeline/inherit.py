@@ -200,14 +200,19 @@ _AMOUNTS = {"validation_frac", "validation_tokens"}
 def validation_brought(earlier: Sequence[Earlier], sources: Sequence[Source], given: Given, seed: int | None) -> Given:
     """The options with which a build holds out as the first of `earlier` that routed its documents did.
 
-    What is `given` wins. `seed` is the split seed of the build's stores, if it has any. Where each source has a
-    cut-off of its own, that is added to the source's options.
+    What is `given` wins. `seed` is the split seed of the build's stores, if it has any. A cut-off or a --group-by
+    that belongs to one source is added to the source's options.
     """
     model = next((one for one in earlier if not one.manifest.has_given_splits), None)
     if model is None or any(source.split for source in sources):
         return {}
     manifest = model.manifest
     brought: Given = {} if seed is not None or "split_seed" in given else {"split_seed": manifest.split_seed}
+    if "group_by" not in given:
+        brought["group_by"] = manifest.recipe.get("group_by")
+        for source in sources:
+            if (field := model.group_by(source.name)) != brought["group_by"]:
+                source.options.setdefault("group_by", field or "none")
     if given.keys() & _AMOUNTS:
         return brought
     cutoffs = manifest.cutoffs

@@ -42,6 +42,9 @@ def prepare(inputs: object, out: object, options: Mapping[str, object], *, for_s
     resolve(job)
     if job.passed_over:
         job.progress.say(f"Passed over: {listing(job.passed_over, 5)}.")
+    for source in job.sources if job.earlier and "group_by" not in job.named else ():
+        if (field := source.recipe.group_by) and any(one.group_by(source.name) == field for one in job.earlier):
+            job.progress.say(f"Grouping {source.name} by {field}, as before. If it has none, pass --group-by none.")
     _load(job, for_store)
     _read_first_texts(job)
     read_ids(job)

@@ -6,7 +6,9 @@ from wdsbuild.execution.runner import Runner
 from wdsbuild.options.table import TRAIN
 from wdsbuild.pipeline.job import Job
 from wdsbuild.select.dedup import ExactCopies
+from wdsbuild.select.groups import GroupsHeldOutBefore, GroupsStay
 from wdsbuild.select.leaks import HeldOutBefore, HeldOutHere, TrainedBefore
+from wdsbuild.select.matching import GROUP
 from wdsbuild.select.near import NearCopies
 from wdsbuild.select.routing import HoldOut
 from wdsbuild.select.selection import DOCUMENT_BYTES, Selection, Selector
@@ -45,6 +47,26 @@ def _trained_before(job: Job) -> Selector | None:
     return TrainedBefore(job.earlier, _thresholds(job), not job.has_given_splits) if job.earlier else None
 
 
+def _groups_stay(job: Job) -> Selector | None:
+    return GroupsStay() if job.earlier and _has_routed_groups(job) else None
+
+
+def _groups_held_out_before(job: Job) -> Selector | None:
+    cutoffs = {}
+    for number, source in enumerate(job.sources):
+        for dataset in job.earlier if source.route.group_by else ():
+            manifest = dataset.manifest
+            is_alike = dataset.group_by(source.name) == source.recipe.group_by
+            if is_alike and manifest.split_seed == job.recipe.split_seed and (own := manifest.cutoffs):
+                cutoff = own.get(source.held_out or "", min(own.values()))
+                cutoffs[number] = max(cutoffs.get(number, (0.0, "")), (cutoff, dataset.name))
+    return GroupsHeldOutBefore(cutoffs) if cutoffs else None
+
+
+def _has_routed_groups(job: Job) -> bool:
+    return any(source.recipe.group_by and source.held_out for source in job.sources)
+
+
 def _hold_out(job: Job) -> Selector | None:
     if not job.recipe.validation_tokens:
         return None
@@ -61,6 +83,8 @@ def _held_out_here(job: Job) -> Selector | None:
         return None
     if job.has_given_splits:
         return HeldOutHere([HASH])
+    if _has_routed_groups(job):
+        return HeldOutHere([HASH, ROUTING, GROUP])
     has_several_cutoffs = job.recipe.validation_by_source and job.recipe.validation_tokens
     splits_turns = any(source.recipe.split_turns for source in job.sources)
     return HeldOutHere([HASH, ROUTING]) if has_several_cutoffs or splits_turns or job.earlier else None
@@ -77,10 +101,12 @@ SELECTORS: list[Callable[[Job], Selector | None]] = [
     _exact_copies,
     _near_copies,
     _trained_before,
+    _groups_stay,
     # It counts what the selectors above have kept. Those that need each document's final split come below it.
     _hold_out,
     _held_out_here,
     _held_out_before,
+    _groups_held_out_before,
     _repeat,
 ]
 """In the order in which they run. Each gives its selector, or None if the recipe does not ask for it."""

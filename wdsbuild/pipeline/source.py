@@ -5,7 +5,6 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -116,6 +115,8 @@ class Source:
             share=self.recipe.validation_frac,
             width=self.recipe.seq_len,
             too_long=None if self.is_raw else self.recipe.too_long,
+            group_by=self.recipe.group_by if self.split in (None, TRAIN) else None,
+            split_seed=self.recipe.split_seed,
         )
 
     @property
@@ -125,7 +126,7 @@ class Source:
         if self.split is not None:
             binding = [self.split] if self.split in most and not self.recipe.debug else [ALL, self.split]
             most = {name: limit for name, limit in most.items() if name in binding}
-        return Limits(most, self.route.splits, partial(self.route.splits_of, self.recipe.split_seed)) if most else None
+        return Limits(most, self.route.splits, self.route.splits_of) if most else None
 
     def reading_of(self, store: OpenStore) -> Reading:
         """How one of its stores was read, with each --where that this build adds."""

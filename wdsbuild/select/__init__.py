@@ -8,6 +8,8 @@ dedup.py      the selector of exact copies
 near.py       the selector of near-copies
 leaks.py      the selectors that keep train apart from what is held out, here and in earlier datasets
 matching.py   the search for given texts and their near-copies, which those use
+groups.py     --group-by: a group's routing value, and the selectors that keep it on one side over several builds
+query.py      the selectors of --where and --repeat, which evaluate an expression over attributes
 sampling.py   how many times each document is used, under a budget or in a mix
 threshold.py  the search for the hash up to which documents have a given number of tokens
 kept.py       KeptDocuments: what is left of one source for one split, ready to be packed

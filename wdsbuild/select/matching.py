@@ -24,6 +24,9 @@ _ENTRY_BYTES = 64
 _SIGNATURES_AT_A_TIME = 1 << 13
 _MATCH = {"reference": "i8"}
 
+GROUP = "group"
+"""Stands among the store's columns for the routing value of an assignment, which under --group-by is its group's."""
+
 
 class Reference(Protocol):
     """As many texts as one task can hold."""
@@ -108,10 +111,14 @@ class Search:
 
 
 def hashes_of(span: Span, documents: Array, columns: Sequence[str]) -> Array:
-    """For each of `columns` in turn, the first 64 bits that it has for each of `documents`."""
+    """For each of `columns`, the first 64 bits that it has for each of `documents`."""
     if not len(documents):
         return np.zeros(0, np.uint64)
-    return np.concatenate([column.reshape(span.documents, -1)[documents, 0] for column in span.columns(*columns)])
+    stored = [name for name in columns if name != GROUP]
+    found = span.columns(*stored) if stored else []
+    if GROUP in columns:
+        found.append(span.assignment_table(0, span.documents)["routing"])
+    return np.concatenate([column.reshape(span.documents, -1)[documents, 0] for column in found])
 
 
 def _first_matches(first_document: int, readers: Sequence[Callable[[], Keyed]]) -> tuple[Array, Array]:

@@ -10,8 +10,10 @@ import numpy as np
 from wdsbuild.errors import InputError
 from wdsbuild.execution.runner import Runner
 from wdsbuild.fingerprints import digest
+from wdsbuild.read.attributes import INTEGER, MEASURES, NULL
 from wdsbuild.read.documents import Content
-from wdsbuild.rows import SIDE, Array
+from wdsbuild.rows import SIDE, Array, offsets_of
+from wdsbuild.select.groups import group_routing
 from wdsbuild.select.selection import ASSIGNMENT, DOCUMENT_BYTES, KEPT, Assignments, Selection, Span, cut_into_spans
 from wdsbuild.select.threshold import ThresholdSearch
 from wdsbuild.store.columns import FIRST_TARGET, LENGTH, LONGER_SIDE, ROUTING, routing_values
@@ -31,6 +33,8 @@ class Route:
     width: int = 0
     too_long: str | None = None
     """What becomes of a document of over `width` tokens: drop, truncate, or with None, nothing."""
+    group_by: str | None = None
+    split_seed: int = 0
 
     @property
     def splits(self) -> tuple[str, ...]:
@@ -39,11 +43,11 @@ class Route:
     def is_held_out(self, routing: Array) -> Array:
         return routing < np.uint64(math.ceil(self.share * 2**64))
 
-    def splits_of(self, seed: int, contents: Sequence[Content]) -> list[str]:
+    def splits_of(self, contents: Sequence[Content]) -> list[str]:
         """The splits of documents that are not in a store yet."""
         if self.held_out is None:
             return [self.main] * len(contents)
-        routing = routing_values(contents, seed)
+        routing = routing_values(contents, self.split_seed)
         return [self.held_out if is_held_out else self.main for is_held_out in self.is_held_out(routing)]
 
 
@@ -61,8 +65,17 @@ def route(
     return unrouted.reassigned(runner, "route", [partial(_assign, span, routes[span.source], splits) for span in spans])
 
 
+def _by_group(store: TokenStore, routing: Array, attribute: str, split_seed: int) -> Iterator[Array]:
+    """The routing values of each section's groups. A section at a time, since their names may be long."""
+    kind = store.attributes.get(attribute, INTEGER if attribute in MEASURES else NULL)
+    for index, own in enumerate(np.split(routing, offsets_of(store.sections["documents"])[1:-1])):
+        yield group_routing(store[index : index + 1].attribute(attribute, kind), own, split_seed)
+
+
 def _assign(span: Span, route: Route, splits: tuple[str, ...]) -> Assignments:
     lengths, first_targets, routing = span.columns(LENGTH, FIRST_TARGET, ROUTING)
+    if route.group_by and len(lengths):
+        routing = np.concatenate(list(_by_group(span.store, routing, route.group_by, route.split_seed)))
     table = np.zeros(len(lengths), ASSIGNMENT)
     table["length"] = lengths
     table["routing"] = routing
