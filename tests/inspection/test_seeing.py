@@ -106,6 +106,13 @@ def test_stats_of_a_folder_of_stores_and_over_http(corpus, tmp_path):
         assert [wdsbuild.stats(f"{server.url}/{kind}", "lang") for kind in ("store", "dataset")] == [expected] * 2
 
 
+def test_stats_compare_cells_as_a_build_does(tmp_path):
+    (tmp_path / "in.csv").write_text("text,year\na,2020\nbb,2020\nc,2021\n")
+    tokenize(tmp_path / "in.csv", tmp_path / "store", keep="year")
+    for where in ('year == "2020"', "year == 2020"):
+        assert wdsbuild.stats(tmp_path / "store", "year", where) == [{"value": 2020, "documents": 2, "tokens": 5}]
+
+
 def test_stats_on_s3(corpus, bucket):
     folder, records = corpus
     for name, own in (("a", records[:100]), ("b", records[100:])):
@@ -127,6 +134,10 @@ def test_stats_read_no_tokens_and_import_little(corpus, monkeypatch):
 )
 def test_stats_of_earlier_releases_add_up(name):
     (total,) = wdsbuild.stats(DATA / name)
+    manifest = json.loads((DATA / name / "manifest.json").read_text())
+    if ledger := manifest.get("ledger"):
+        assert total["documents"] == ledger["documents"]["kept"]
+        assert total["tokens"] == ledger["tokens"]["made"] - sum(ledger["tokens"]["dropped"].values())
     rows = wdsbuild.stats(DATA / name, "tokens")
     assert all(sum(row[count] for row in rows) == total[count] > 0 for count in ("documents", "tokens"))
 
@@ -227,7 +238,7 @@ def test_trace_gives_the_text_of_pairs_and_raw_records(tmp_path):
     (piece,) = wdsbuild.trace(tmp_path / "raw", 0, "test", text=True)
     assert json.loads(piece["text"]) == pair
     (total,) = wdsbuild.stats(tmp_path / "raw")
-    assert wdsbuild.stats(tmp_path / "raw", where="true") == [total]
+    assert total["documents"] == 21
 
 
 def test_trace_shows_text_behind_a_margin(tmp_path, capsys):
@@ -259,3 +270,11 @@ def test_inspect_shows_the_attributes_of_cleaned_text(tmp_path, capsys):
         [{"text": "Rain.", "lang": "en"}], tmp_path, tokenizer="none", format="parquet", keep="lang", validation_frac=0
     )
     assert "lang = 'en'\n   text | Rain.\n" in output(capsys, "inspect", tmp_path)
+
+
+def test_stats_of_a_sampled_and_repeated_dataset_add_up(corpus, tmp_path):
+    build(corpus[0] / "store", tmp_path, repeat="3 if good else 0.5", max_tokens=60_000, where="tokens > 20")
+    (total,) = wdsbuild.stats(tmp_path)
+    rows = wdsbuild.stats(tmp_path, "uses")
+    assert all(sum(row[count] for row in rows) == total[count] for count in ("documents", "tokens"))
+    assert max(row["value"] for row in rows) > 1 and "Records by uses" not in report.render(str(tmp_path))

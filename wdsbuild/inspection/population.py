@@ -14,7 +14,18 @@ from wdsbuild.dataset.provenance.index import DOCUMENTS
 from wdsbuild.dataset.provenance.tables import Table
 from wdsbuild.errors import UsageError, redact
 from wdsbuild.inspection.summary import unit_of
-from wdsbuild.read.attributes import BYTES, INTEGER, MEASURES, NUMBER, TEXT, TOKENS, Attribute, attribute_name
+from wdsbuild.read.attributes import (
+    BYTES,
+    CELL,
+    DROPPED,
+    INTEGER,
+    MEASURES,
+    NUMBER,
+    TEXT,
+    TOKENS,
+    Attribute,
+    attribute_name,
+)
 from wdsbuild.read.find.ours import StoreFolder, is_dataset, is_store
 from wdsbuild.rows import Array
 from wdsbuild.store.manifest import OpenStore
@@ -34,6 +45,12 @@ class Documents(NamedTuple):
     columns: dict[str, Array]
     """By attribute. None and NaN are null."""
     tokens: Array
+    cells: dict[str, Array]
+    """Of the attributes that were asked for as cells, those that a store has from CSV, as that spelled them."""
+
+    def only(self, which: Array) -> "Documents":
+        columns, cells = ({name: column[which] for name, column in own.items()} for own in (self.columns, self.cells))
+        return Documents(columns, self.tokens[which], cells)
 
 
 class Records(NamedTuple):
@@ -53,12 +70,15 @@ class Population(ABC):
     """The type of each that was kept, or that a step added."""
     types: dict[str, str]
     """As `attributes`, with those that are always there."""
-    total_documents: int
-    total_tokens: int
     total_records: int
 
-    def documents(self, names: Collection[str]) -> Iterator[Documents]:
-        return self._map(partial(self._documents, names), range(self.parts))
+    def documents(self, names: Collection[str], as_cells: Collection[str] = ()) -> Iterator[Documents]:
+        return self._map(partial(self._documents, names, as_cells), range(self.parts))
+
+    def totals(self) -> list[int]:
+        """The tokens and the documents."""
+        by_part = [(int(part.tokens.sum()), len(part.tokens)) for part in self.documents(())]
+        return [sum(counts) for counts in zip((0, 0), *by_part)]
 
     def records(self, name: str, stride: int) -> Iterator[Records]:
         """One of `attributes`, in one part out of every `stride`."""
@@ -70,7 +90,7 @@ class Population(ABC):
             yield from storage.map_reads(self.url, read, parts[start : start + step])
 
     @abstractmethod
-    def _documents(self, names: Collection[str], part: int) -> Documents: ...
+    def _documents(self, names: Collection[str], as_cells: Collection[str], part: int) -> Documents: ...
 
     @abstractmethod
     def _records(self, name: str, part: int) -> Records: ...
@@ -86,13 +106,20 @@ class StorePopulation(Population):
         self.parts = len(self._store)
         self.attributes = self._store.attributes
         self.types = dict.fromkeys(MEASURES, INTEGER) | self.attributes
-        self.total_documents = self._store.total("documents")
-        self.total_tokens = self._store.total("tokens")
         self.total_records = self._store.total("records")
 
-    def _documents(self, names: Collection[str], part: int) -> Documents:
+    def totals(self) -> list[int]:
+        return [self._store.total("tokens"), self._store.total("documents")]
+
+    def _documents(self, names: Collection[str], as_cells: Collection[str], part: int) -> Documents:
         section = self._store[part : part + 1]
-        return Documents({name: _array_of(section.attribute(name)) for name in names}, section.measure(TOKENS).values)
+        columns = {name: _array_of(section.attribute(name)) for name in names}
+        cells = {name: _array_of(section.attribute(name, TEXT)) for name in as_cells if self._are_cells(name)}
+        return Documents(columns, section.measure(TOKENS).values, cells)
+
+    def _are_cells(self, name: str) -> bool:
+        forms = [form for form in self._store.forms.get(name, ()) if not form.endswith(DROPPED)]
+        return bool(forms) and all(form.endswith(CELL) for form in forms)
 
     def _records(self, name: str, part: int) -> Records:
         kind = self.attributes[name]
@@ -135,14 +162,11 @@ class DatasetPopulation(Population):
         self.unit = unit_of(dataset.manifest)
         self.types = {attribute: types[column] for attribute, column in self._column_of.items()}
         self.attributes = {attribute: self.types[attribute] for attribute in kept}
-        ledger = dataset.manifest.ledger
-        self.total_documents = ledger.documents.kept
-        self.total_tokens = ledger.tokens.made - sum(ledger.tokens.dropped.values())
-        self.total_records = ledger.documents.read
+        self.total_records = dataset.manifest.ledger.documents.read
 
-    def _documents(self, names: Collection[str], part: int) -> Documents:
+    def _documents(self, names: Collection[str], as_cells: Collection[str], part: int) -> Documents:
         columns, is_kept = self._read(part, ["used", *(self._column_of[name] for name in names)])
-        return Documents({name: columns[self._column_of[name]][is_kept] for name in names}, columns["used"][is_kept])
+        return Documents({name: columns[self._column_of[name]] for name in names}, columns["used"], {}).only(is_kept)
 
     def _records(self, name: str, part: int) -> Records:
         columns, is_kept = self._read(part, [self._column_of[name]])

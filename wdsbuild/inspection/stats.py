@@ -64,7 +64,7 @@ def _bins(population: Population, by: str | None, where: Sequence[str], most_tex
         name = _attribute_meant(population, by)
         return distribution(_reader(population, name, where), population.types[name], most_texts)
     if not where:
-        return [Bin("value", None, [population.total_tokens, population.total_documents])]
+        return [Bin("value", None, population.totals())]
     counts = sum((part.weights.sum(axis=1) for part in _reader(population, None, where)()), np.zeros(2, np.int64))
     return [Bin("value", None, counts.tolist())]
 
@@ -83,7 +83,7 @@ def _reader(population: Population, name: str | None, where: Sequence[str]) -> R
     documents = partial(_filtered, population, names, where) if where else partial(population.documents, names)
 
     def read() -> Iterator[Weighted]:
-        for columns, tokens in documents():
+        for columns, tokens, _ in documents():
             yield Weighted(tokens if name is None else columns[name], np.stack([tokens, np.ones_like(tokens)]))
 
     return read
@@ -97,15 +97,19 @@ def _filtered(population: Population, names: Sequence[str], where: Sequence[str]
     expressions = [Expression(text) for text in where]
     used = [name for expression in expressions for name in expression.names]
     meant = attributes_for(used, population.types, "--where", population.description)
-    for columns, tokens in population.documents({*names, *meant.values()}):
+    # As in a build, a cell that spells a number is still a text to an expression such as year == "2020".
+    as_cells = {meant[name] for expression in expressions for name in expression.term.used_as_text}
+    for part in population.documents({*names, *meant.values()}, as_cells):
         for expression in expressions:
-            passes, faults = holds(expression, {name: columns[meant[name]] for name in expression.names}, len(tokens))
+            columns = {name: part.columns[meant[name]] for name in expression.names}
+            columns |= {name: part.cells.get(meant[name], columns[name]) for name in expression.term.used_as_text}
+            passes, faults = holds(expression, columns, len(part.tokens))
             if faults:
                 index, fault = min(faults.items())
-                given = ", ".join(f"{name} = {columns[meant[name]].item(index)!r:.80}" for name in expression.names)
-                raise InputError(one_line(f"{fault}{f', where {given}' if given else ''}. Mend the expression."))
-            columns, tokens = {name: column[passes] for name, column in columns.items()}, tokens[passes]
-        yield Documents(columns, tokens)
+                given = "".join(f", where {name} = {column.item(index)!r:.80}" for name, column in columns.items())
+                raise InputError(one_line(f"{fault}{given}. Mend the expression."))
+            part = part.only(passes)
+        yield part
 
 
 # For a terminal.
@@ -116,13 +120,12 @@ def as_text(path: str, by: str | None, where: Sequence[str]) -> str:
     bins = _bins(population, by, where, _MOST_TEXTS_IN_TABLE)
     tokens, documents = (sum(row.counts[index] for row in bins) for index in range(2))
     unit = population.unit
-    lines = [
-        f"{population.description} has {population.total_documents:,} documents and {population.total_tokens:,} {unit}."
-    ]
+    all_tokens, all_documents = population.totals() if where else (tokens, documents)
+    lines = [f"{population.description} has {all_documents:,} documents and {all_tokens:,} {unit}."]
     if where:
         lines.append(
-            f"--where leaves {documents:,} documents ({_share(documents, population.total_documents)}) "
-            f"and {tokens:,} {unit} ({_share(tokens, population.total_tokens)})."
+            f"--where leaves {documents:,} documents ({_share(documents, all_documents)}) "
+            f"and {tokens:,} {unit} ({_share(tokens, all_tokens)})."
         )
     if by is None and not where:
         lines += ["", "Its attributes, for --by and --where:"]
