@@ -5,6 +5,7 @@ import os
 import posixpath
 import re
 import shlex
+import tomllib
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -29,6 +30,7 @@ from wdsbuild.execution.processes import Processes
 from wdsbuild.inspection import stores
 from wdsbuild.options.keywords import Location
 from wdsbuild.options.table import TRAIN
+from wdsbuild.pipeline.config import RECIPE
 from wdsbuild.read.find.ours import is_store
 from wdsbuild.rows import IDS, Rows
 from wdsbuild.store.manifest import OpenStore
@@ -177,13 +179,17 @@ def _side_problems(folder: str, manifest: Manifest) -> Iterator[tuple[str, str]]
 
 
 def _unreadable_notes(folder: str) -> Iterator[tuple[str, str]]:
-    """The files that have no checksum, since readers do not need them, if they are there and are not JSON."""
+    """The files that have no checksum, since readers do not need them, if they are there and cannot be parsed."""
     for name in (CLAIM, RUN):
         data = storage.read_if_there(storage.join(folder, name))
         try:
             msgspec.json.decode(b"{}" if data is None else data)
         except (msgspec.DecodeError, UnicodeDecodeError):
             yield name, "it is not JSON. Readers do not need it, so it may be removed"
+    try:
+        tomllib.loads((storage.read_if_there(storage.join(folder, RECIPE)) or b"").decode("utf-8-sig"))
+    except ValueError:
+        yield RECIPE, "it is not TOML. Readers do not need it, so it may be removed"
 
 
 def _without_number(name: str) -> str:
