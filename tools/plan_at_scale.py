@@ -18,6 +18,7 @@ import numpy as np
 
 from wdsbuild.containers.layout import Layout
 from wdsbuild.containers.table import container_for
+from wdsbuild.curate.expression import Expression
 from wdsbuild.dataset.manifest import Losses
 from wdsbuild.dataset.output import Destination
 from wdsbuild.dataset.provenance.index import Checksum, Index, Volume, encode
@@ -37,7 +38,9 @@ from wdsbuild.pipeline.samples import shuffle
 from wdsbuild.pipeline.selectors import apply_selectors, document_bytes_of
 from wdsbuild.read.documents import Tally
 from wdsbuild.select.dedup import ExactCopies
+from wdsbuild.select.kept import ROUND_COUNT
 from wdsbuild.select.near import NearCopies
+from wdsbuild.select.query import Filter, Queries, Query, Repeat
 from wdsbuild.select.routing import Route, route
 from wdsbuild.select.selection import Receipt, SplitCounts
 from wdsbuild.storage.sealed import Seal
@@ -50,6 +53,8 @@ SECTION_TOKENS = 2_000_000
 """Web text has about four bytes a token, so that is what a unit of 8 MiB holds."""
 DOCUMENT_TOKENS = 1000
 VALIDATION_SHARE = 0.001
+QUERIED = {1: 0.7, 3: 0.1}
+"""Under --query, the share of the train documents that is used so many times. The filter drops the others."""
 NO_SEAL = Seal(0, 0, 0)
 NO_CHECKSUM = Checksum.of(memoryview(b""))
 
@@ -69,7 +74,7 @@ def carried(value):
             return carried(value.__self__)
         case type():
             return Counter()
-        case list():
+        case list() | tuple():
             return sum(map(carried, value), Counter())
     fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
     return sum((carried(getattr(value, field.name)) for field in fields), Counter())
@@ -81,16 +86,35 @@ def charge(stage, task, files=1):
     costs[stage].update(tasks=1, files=files, reads=3 * load["sections"] + 2 * load["runs"], ranges=load["runs"])
 
 
-def verdicts_of(span):
+def assignments_of(span, shares):
+    """The receipt of a span whose documents have the `shares` of `uses` in train."""
     sections = len(span.store)
     held_out = int(SECTION_TOKENS * VALIDATION_SHARE)
-    splits = {
-        split: SplitCounts(
-            sections * tokens, Losses(), np.tile([tokens // DOCUMENT_TOKENS, tokens], sections).tobytes()
-        )
-        for split, tokens in enumerate((SECTION_TOKENS - held_out, held_out))
-    }
+    splits = {}
+    for split, tokens in enumerate((int((SECTION_TOKENS - held_out) * sum(shares.values())), held_out)):
+        kept = np.tile([tokens // DOCUMENT_TOKENS, tokens], sections).tobytes()
+        splits[split] = SplitCounts(sections * tokens, Losses(), kept, most_uses=1 if split else max(shares))
     return Receipt(["kept"], splits, bytes(8 * (sections + 1)))
+
+
+class CountingRounds(InProcess):
+    """Stands in for the tasks that count what each round takes of each section."""
+
+    def run(self, tasks):
+        for number, task in enumerate(tasks):
+            charge("repeat: rounds", task, files=0)
+            span, _, rounds, first_index = task.args
+            tokens = (SECTION_TOKENS - int(SECTION_TOKENS * VALIDATION_SHARE)) * sum(QUERIED.values())
+            sections = np.arange(len(span.store))
+            indexes = first_index + sections * int(tokens // DOCUMENT_TOKENS)
+            counts = []
+            for uses, share in QUERIED.items():
+                own = int(SECTION_TOKENS * share)
+                for use in range(uses):
+                    columns = [rounds.of_use(use, indexes, uses), sections + span.first_section]
+                    columns += [np.full(len(sections), amount) for amount in (own // DOCUMENT_TOKENS, own)]
+                    counts.append(np.rec.fromarrays(columns, ROUND_COUNT))
+            yield number, np.concatenate(counts).view(np.ndarray)
 
 
 class OnPaper(Runner):
@@ -105,14 +129,14 @@ class OnPaper(Runner):
             stage = "shuffle: scatter" if stage == "shuffle" else "shuffle: merge"
         elif name.startswith("ids"):
             stage = "provenance: ids"
-        elif stage != "route":
+        elif stage not in ("route", "filter", "repeat"):
             stage = "near-dedup" if "near" in name else "dedup"
         receipts = []
         for fill in fills:
             if kind is Receipt:
                 span, judge = fill.args
                 charge(stage, judge)
-                receipts.append(verdicts_of(span))
+                receipts.append(assignments_of(span, QUERIED if stage == "repeat" else {1: 1}))
             else:
                 charge(stage, fill)
                 receipts.append(0 if kind is int else [0])
@@ -139,25 +163,33 @@ def through_a_store(count, columns):
 def provenance(runner, store, selection, plans):
     """Returns the size of the index that `trace` reads."""
     destination = Destination("out", "")
-    ranges = cut_into_volumes([store], plans[0].layout.length)
-    id_tables = write_id_tables(runner, [store], ranges, destination)
+    cuts = cut_into_volumes([store], plans[0].layout.length)
+    id_tables = write_id_tables(runner, [store], cuts, destination)
     volumes = []
-    for task in volume_tasks(ranges, selection, plans, ["corpus"], [False], destination):
+    for task in volume_tasks(cuts, selection, plans, ["corpus"], [False], destination):
         charge("provenance: volumes", task, files=3)
         samples = {plan.name: (plan.count, plan.count) for plan in plans}
-        volumes.append(Volume(0, task.first_row, samples, NO_CHECKSUM, NO_CHECKSUM, NO_CHECKSUM))
+        ranges = [samples["train"]] * len(task.shares[0].ranges)
+        checksums = [NO_CHECKSUM] * 3
+        volumes.append(Volume(0, task.first_row, samples, *checksums, train_ranges=ranges if len(ranges) > 1 else []))
     return len(encode(Index("", {}, volumes, id_tables)))
 
 
-def main(tokens, memory, stores, near_dedup):
+def main(tokens, memory, stores, near_dedup, query):
     began = time.perf_counter()
     job = parse_call("corpus", "out", {"shuffle": True, "dedup": True, "memory": memory})
     resolve(job)
     recipe = job.recipe
-    runner = OnPaper(InProcess(), Progress(quiet=True), WorkDirectory("work"), job.runtime.memory)
+    runner = OnPaper(CountingRounds(), Progress(quiet=True), WorkDirectory("work"), job.runtime.memory)
     layout = Layout("npy", "uint16", recipe.seq_len)
     routes = [Route(*job.splits, VALIDATION_SHARE)]
     selectors = [ExactCopies({0}), *([NearCopies({0: recipe.similarity})] if near_dedup else [])]
+    if query:
+        where, repeat = (
+            Queries([Query(Expression(text, flag), {"score": "score"}, uses_measures=False)], {})
+            for flag, text in (("--where", "score > 0.2"), ("--repeat", "3 if score > 0.9 else 1"))
+        )
+        selectors = [Filter({0: where}), *selectors, Repeat({0: repeat}, recipe.seed)]
 
     each = int(tokens // SECTION_TOKENS) // stores
     store = TokenStore.concat([through_a_store(each, layout.columns) for _ in range(stores)])
@@ -165,7 +197,7 @@ def main(tokens, memory, stores, near_dedup):
     selection = apply_selectors(runner, selection, selectors)
     packed = pack_all(runner, selection, routes, dict.fromkeys(job.splits, PackConfig.of(recipe, layout, 0)))
     planner = Planner.of(recipe, container_for("npy", "gzip"), dict.fromkeys(job.splits, layout))
-    train, validation = planner.plan(job.sources, packed, runner)
+    train, validation = planner.plan(packed, runner)
     shuffled = shuffle(runner, train.mixed, sample_permutation(train.count, 0), layout, recipe.seq_len, train.starts)
     for start, stop in pairwise(train.starts.tolist()):
         charge("write", [shuffled.buckets.reader(bucket) for bucket in shuffled.buckets_between(start, stop)], files=3)
@@ -194,4 +226,5 @@ if __name__ == "__main__":
     parser.add_argument("--memory", default="600MB")
     parser.add_argument("--stores", type=int, default=10)
     parser.add_argument("--near-dedup", action="store_true")
+    parser.add_argument("--query", action="store_true", help="add --where and --repeat")
     main(**vars(parser.parse_args()))

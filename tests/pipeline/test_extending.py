@@ -220,6 +220,6 @@ def test_planning_at_scale_runs():
     from pathlib import Path
 
     tool = Path(__file__).parents[2] / "tools/plan_at_scale.py"
-    shown = subprocess.check_output([sys.executable, tool, "--tokens", "2e10", "--near-dedup"], text=True)
+    shown = subprocess.check_output([sys.executable, tool, "--tokens", "2e10", "--near-dedup", "--query"], text=True)
     assert "| encode | 10,000 | 10,000 |" in shown and "shards: 128 train" in shown and "2 passes" in shown
-    assert "| near-dedup |" in shown and "| provenance: volumes |" in shown
+    assert "| near-dedup |" in shown and "| repeat: rounds |" in shown and "| provenance: volumes |" in shown

@@ -43,15 +43,23 @@ def training_empty_answers(monkeypatch):
     monkeypatch.setattr("wdsbuild.encode.chat.mapper.is_empty_answer", lambda _: False)
 
 
+SAMPLED = ["max-tokens", "mix", "mix-repeated", "mix-best-fit"]
+"""These picked packed samples, and now take whole documents."""
+
+
 @pytest.mark.usefixtures("training_empty_answers")
-@pytest.mark.parametrize("name", [name for name in recorded("content") if name != "limits-given"])
+@pytest.mark.parametrize("name", [name for name in recorded("content") if name not in ("limits-given", *SAMPLED)])
 def test_an_old_recipe_keeps_its_content(inputs, name):
-    content = recipes.content(recipes.build(name, "out"))
-    # Release 1.0 counted the documents that sampling left out as kept.
-    not_sampled = content["ledger"]["documents"]["skipped"].pop("not_sampled", 0)
-    content["ledger"]["documents"]["kept"] += not_sampled
-    content["splits"]["train"]["documents"] += not_sampled
-    assert content == recorded("content")[name]
+    assert recipes.content(recipes.build(name, "out")) == recorded("content")[name]
+
+
+@pytest.mark.parametrize("name", SAMPLED)
+def test_an_old_recipe_that_samples_keeps_its_counts_and_its_validation(inputs, name):
+    def counts(content):
+        sources = [(source["samples"], source["available"], source["epochs"]) for source in content["sources"]]
+        return content["splits"]["validation"], content["splits"]["train"]["samples"], sources
+
+    assert counts(recipes.content(recipes.build(name, "out"))) == counts(recorded("content")[name])
 
 
 @pytest.mark.parametrize("name", recorded("loaders"))

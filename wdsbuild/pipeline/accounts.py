@@ -34,11 +34,10 @@ from wdsbuild.pack import mixing
 from wdsbuild.pipeline.budget import AvailableSamples
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.plan import SplitPlan
-from wdsbuild.pipeline.provenance import UsageTable, usage_of
+from wdsbuild.pipeline.provenance import Usage, UsageTable, usage_of
 from wdsbuild.pipeline.source import Source
 from wdsbuild.pipeline.write import Receipts, ShardReceipt
 from wdsbuild.read.documents import Tally
-from wdsbuild.select.sampling import NOT_SAMPLED
 from wdsbuild.select.selection import Selection
 from wdsbuild.store.section import Counts
 from wdsbuild.store.tokenize import Tokenized
@@ -70,13 +69,6 @@ class Accounting:
         for source, own in zip(self.job.sources, self.tokenized):
             total.add(Counts(own.counts.tally, ids=own.counts.ids) if source.split in self.recipe.raw else own.counts)
         return total
-
-    def losses(self, plan: SplitPlan) -> Losses:
-        """What selecting and packing left out of a split's origin."""
-        losses = self.selection.losses(plan.origin)
-        for source in plan.mixed.sources:
-            losses.add(source.losses)
-        return losses
 
     def provenance_index(self, manifest: Manifest, receipts: Receipts, id_tables: list[Checksum], out: str) -> Index:
         orders = {
@@ -116,10 +108,9 @@ class Accounting:
         return with_checksum(manifest)
 
     def _all_losses(self, plan: SplitPlan, usage: UsageTable) -> Losses:
-        """With the tail's documents that are in no sample. Those are known once the provenance is written."""
-        losses = self.losses(plan)
-        for source in plan.mixed.sources:
-            losses.count(NOT_SAMPLED, documents=usage[source.documents.source, plan.name].unsampled_documents)
+        """What selecting and packing left out. The latter is known once the provenance is written."""
+        losses = self.selection.losses(plan.name)
+        losses.add(_usage_of(plan, usage).losses)
         return losses
 
     def _split(self, plan: SplitPlan, receipts: list[ShardReceipt], usage: UsageTable) -> Split:
@@ -131,14 +122,13 @@ class Accounting:
             tokens.made = tokens.written - tokens.padding
             return Split(plan.count, plan.layout, plan.block_samples, tokens, None, shards, plan.origin)
         tokens.add(TokenLedger(made=self.selection.made(plan.name), dropped=self._all_losses(plan, usage).tokens))
-        documents = 0
-        for source in plan.mixed.sources:
-            documents += source.documents.count - usage[source.documents.source, plan.name].unsampled_documents
-            tokens.repeated += source.documents.repeated
+        used = _usage_of(plan, usage)
+        tokens.repeated = used.repeated
+        documents = sum(source.documents.count for source in plan.mixed.sources) - sum(used.losses.documents.values())
         cutoff = self.selection.cutoffs.get(plan.name)
-        sizes = [usage[source.documents.source, plan.name].text_bytes for source in plan.mixed.sources]
-        text_bytes = None if None in sizes else sum(filter(None, sizes))
-        return Split(plan.count, plan.layout, plan.block_samples, tokens, documents, shards, None, cutoff, text_bytes)
+        return Split(
+            plan.count, plan.layout, plan.block_samples, tokens, documents, shards, None, cutoff, used.text_bytes
+        )
 
     def _shard(self, plan: SplitPlan, first_sample: int, receipt: ShardReceipt) -> Shard:
         """Where the trainer mixes, a shard names its source, and has as much of its weight as of its tokens."""
@@ -192,6 +182,13 @@ class Accounting:
             recipe["source_options"] = own_options
         readings = list(map(_common_reading, self.job.sources))
         return recipe | (readings[0] if all(reading == readings[0] for reading in readings) else {"reading": readings})
+
+
+def _usage_of(plan: SplitPlan, usage: UsageTable) -> Usage:
+    total = Usage()
+    for source in plan.mixed.sources:
+        total.add(usage[source.documents.source, plan.name])
+    return total
 
 
 def _readings(source: Source) -> list[tuple[str, dict[str, object]]]:

@@ -152,7 +152,7 @@ def on_plan(accounts: Accounting) -> Iterator[str]:
             yield f"The split {plan.name} is empty: {_shortfall(accounts, plan)}"
         elif plan.name in recipe.subset and plan.count < recipe.subset[plan.name][1]:
             yield f"The subset {plan.name} has only the {plan.count:,} samples that {plan.origin} has."
-        dropped = accounts.losses(plan).documents if plan.origin == plan.name else {}
+        dropped = accounts.selection.losses(plan.origin).documents if plan.origin == plan.name else {}
         for reason in ("too_long", "nothing_to_train"):
             if dropped.get(reason, 0) > _NOTABLE_LOSS * counts.tally.read:
                 enough = 1 << len(counts.length_histogram)
@@ -217,7 +217,7 @@ def _why_empty(accounts: Accounting, plan: SplitPlan) -> str:
 
 def _shortfall(accounts: Accounting, plan: SplitPlan) -> str:
     recipe = accounts.recipe
-    dropped = accounts.losses(plan).documents
+    dropped = accounts.selection.losses(plan.origin).documents
     remedies = _remedies({reason for reason in dropped if reason != "in_other_split" or plan.name == TRAIN})
     if tokens := sum(source.documents.tokens for source in plan.mixed.sources):
         hint = "--concat-text" if recipe.concat_text else "--seq-len, or pass --remainder pad"

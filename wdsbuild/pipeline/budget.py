@@ -140,8 +140,6 @@ class _Fit:
 
     quota: int
     amount: Amount
-    epoch: int
-    """The amount that the source has."""
     per_sample: int = 0
     """About the amount that makes a sample. 0 if the quota is in tokens."""
     most: int = 0
@@ -152,16 +150,16 @@ class _Fit:
     def first(cls, source: AvailableSamples, quota: int, packing: PackConfig) -> "_Fit":
         width = packing.shape.width
         if not width:
-            return cls(quota, Amount(quota, quota), source.tokens)
-        has = source.samples if packing.pads_each else source.packed.tokens + sum(source.packed.losses.tokens.values())
+            return cls(quota, Amount(quota, quota))
+        has = source.samples if packing.pads_each else source.packed.documents.uncut_tokens
         most = has * ceil(source.max_epochs)
         if packing.wraps and not packing.packer:
             tokens = min(quota * width, most)
-            return cls(quota, Amount(tokens, tokens), has, width, most)
+            return cls(quota, Amount(tokens, tokens), width, most)
         start = quota * has // source.samples
         is_exact = packing.pads_each or quota % source.samples == 0
         tail = 0 if is_exact else start // _FIRST_TAIL_SHARE
-        return cls(quota, Amount(start - tail // 2, start + tail // 2), has, has // source.samples, most)
+        return cls(quota, Amount(start - tail // 2, start + tail // 2), has // source.samples, most)
 
     def is_met_by(self, packed: PackedSamples) -> bool:
         if not self.per_sample:
@@ -177,8 +175,6 @@ class _Fit:
 
     def cut(self, packed: PackedSamples) -> PackedSamples:
         if self.per_sample:
-            count = min(self.quota, packed.count)
-        else:
-            assert isinstance(packed, WindowedSamples)
-            count = packed.samples_within(self.quota)
-        return packed.head(count, tail_repeats=self.amount.start >= self.epoch)
+            return packed.head(min(self.quota, packed.count))
+        assert isinstance(packed, WindowedSamples)
+        return packed.head(packed.samples_within(self.quota))

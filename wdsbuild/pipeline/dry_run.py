@@ -206,12 +206,12 @@ def _totals(
         for packed, scale in zip(sampled, forecast.scales[split]):
             kept = packed.documents
             documents += scale * kept.count
-            tokens += scale * (kept.tokens - kept.repeated)
+            tokens += scale * min(kept.tokens, kept.distinct_tokens)
             if sources[kept.source].files:
                 store_bytes += (
                     scale
                     * kept.store.total("size")
-                    * (kept.tokens - kept.repeated)
+                    * min(kept.tokens, kept.distinct_tokens)
                     / max(kept.store.total("tokens"), 1)
                 )
     written = {plan.name: plan.tokens(runner) for plan in forecast.plans}

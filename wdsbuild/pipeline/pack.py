@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 
 from wdsbuild.containers.layout import Layout
-from wdsbuild.dataset.manifest import Losses
 from wdsbuild.execution.runner import Runner
 from wdsbuild.options.table import Recipe
 from wdsbuild.pack.packers import PACKERS, Packer, no_wrap, one_per_sample
@@ -68,15 +67,11 @@ def pack(runner: Runner, documents: KeptDocuments, packing: PackConfig) -> Packe
         return _windowed(runner, documents, packing.packer, packing.shape)
     width = packing.shape.width
     assert width is not None
-    losses = Losses()
     if not packing.wraps:
-        whole_tokens = documents.tokens
-        documents, losses.truncated_documents = without_overflow(runner, documents, width)
-        losses.count("overflow", tokens=whole_tokens - documents.tokens)
+        documents = without_overflow(runner, documents, width)
     remainder = 0 if packing.pads_remainder else documents.tokens % width
-    losses.count("remainder", tokens=remainder)
     tokens = documents.tokens - remainder
-    return ConcatenatedSamples(documents, packing.shape, -(-tokens // width), tokens, losses, width)
+    return ConcatenatedSamples(documents, packing.shape, -(-tokens // width), tokens, width)
 
 
 def _windowed(runner: Runner, documents: KeptDocuments, packer: Packer, shape: SampleShape) -> WindowedSamples:
@@ -86,7 +81,7 @@ def _windowed(runner: Runner, documents: KeptDocuments, packer: Packer, shape: S
     tasks = (partial(_count_samples, documents.around(start, start + size), packer, start, size) for start in starts)
     counts = dict(runner.executor.run(tasks))
     firsts = offsets_of([counts[window] for window in range(len(starts))])
-    return WindowedSamples(documents, shape, int(firsts[-1]), documents.tokens, Losses(), packer, size, firsts)
+    return WindowedSamples(documents, shape, int(firsts[-1]), documents.tokens, packer, size, firsts)
 
 
 def _count_samples(documents: KeptDocuments, packer: Packer, start: int, size: int) -> Iterator[int]:
@@ -101,16 +96,16 @@ def _count_samples(documents: KeptDocuments, packer: Packer, start: int, size: i
 # round counts the tokens.
 
 
-def without_overflow(runner: Runner, documents: KeptDocuments, width: int) -> tuple[KeptDocuments, int]:
-    """The documents, each cut at the end of the sample that it starts in; and how many were cut."""
+def without_overflow(runner: Runner, documents: KeptDocuments, width: int) -> KeptDocuments:
+    """The documents, each cut at the end of the sample that it starts in."""
     runs = documents.in_runs(runner.task_bytes)
     endings = dict(runner.executor.run(partial(_endings_of, run, width) for run in runs[:-1]))
     filled = [0]  # For each run, the tokens that are in its first sample before it.
     for number in range(len(endings)):
         filled.append(endings[number].after(filled[-1]))
     counted = dict(runner.executor.run(partial(_count, run, width, own) for run, own in zip(runs, filled)))
-    tokens = np.array([own for number in range(len(runs)) for own in counted[number][0]], np.int64)
-    return documents.cut_at(width, tokens), sum(cut for _, cut in counted.values())
+    tokens = np.array([own for number in range(len(runs)) for own in counted[number]], np.int64)
+    return documents.cut_at(width, tokens)
 
 
 @dataclass(frozen=True)
@@ -149,13 +144,10 @@ def _endings_of(run: KeptDocuments, width: int) -> Iterator[Endings]:
     yield Endings.of(np.concatenate(run.lengths()), width)
 
 
-def _count(run: KeptDocuments, width: int, position: int) -> Iterator[tuple[list[int], int]]:
-    """The tokens that each entry keeps, and how many documents are cut."""
+def _count(run: KeptDocuments, width: int, position: int) -> Iterator[list[int]]:
+    """The tokens that each entry keeps."""
     tokens = []
-    cut = 0
     for lengths in run.lengths():
-        kept = no_wrap(lengths, width, position)
-        cut += int(np.count_nonzero(kept < lengths))
-        tokens.append(int(kept.sum()))
+        tokens.append(int(no_wrap(lengths, width, position).sum()))
         position += tokens[-1]
-    yield tokens, cut
+    yield tokens

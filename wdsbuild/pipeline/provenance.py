@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 
@@ -12,6 +12,7 @@ import xxhash
 
 from wdsbuild import storage
 from wdsbuild.curate.minhash import BINS
+from wdsbuild.dataset.manifest import Losses
 from wdsbuild.dataset.output import Destination
 from wdsbuild.dataset.provenance.funnel import FUNNEL, Example, Fate, Funnel, encode
 from wdsbuild.dataset.provenance.index import DOCUMENTS, HASHES, IDS, PIECES, SIGNATURES, Checksum, Volume
@@ -88,19 +89,24 @@ _ROW_BYTES = 128
 
 @dataclass
 class Usage:
-    """What one split takes of some documents."""
+    """What one split takes of some documents that the selectors kept."""
 
     tokens: int = 0
     """Padding aside. A token counts as often as it is given."""
-    unsampled_documents: int = 0
+    repeated: int = 0
+    """How many of those were given before."""
     text_bytes: int | None = 0
+    losses: Losses = field(default_factory=Losses)
+    """What packing left out."""
 
     def add(self, other: "Usage") -> None:
         self.tokens += other.tokens
-        self.unsampled_documents += other.unsampled_documents
-        self.text_bytes = (
-            None if self.text_bytes is None or other.text_bytes is None else self.text_bytes + other.text_bytes
-        )
+        self.repeated += other.repeated
+        self.losses.add(other.losses)
+        if self.text_bytes is None or other.text_bytes is None:
+            self.text_bytes = None
+        else:
+            self.text_bytes += other.text_bytes
 
 
 UsageTable = Mapping[tuple[int, str], Usage]
@@ -132,7 +138,8 @@ class _SplitSamples:
     """Its place among the manifest's splits."""
     ranges: list[tuple[PackedSamples, int, int]]
     """For each run of the documents' uses: the samples around it, and the positions between which it lies."""
-    has_tail: bool
+    wraps: bool
+    """False under --pack no-wrap."""
 
     def pieces(self) -> list[Pieces]:
         """Those of each run that has any."""
@@ -158,6 +165,20 @@ class _DocumentUsage:
         ends = np.zeros(documents, np.int64)
         np.maximum.at(ends, pieces.document, pieces.offset + pieces.length)
         return cls(uses, given, np.minimum(given, ends))
+
+    def total(self, documents: Array, table: Array, sizes: Attribute, wraps: bool) -> Usage:
+        """Of some kept documents. `table` has the assignments of all, and `sizes` their bytes."""
+        given, used, own = self.given[documents], self.used[documents], table[documents]
+        lost = own["trimmed"] - used
+        overflows = (lost > 0) & (used > 0) & (not wraps)
+        losses = Losses(truncated_documents=int(overflows.sum()))
+        losses.count("overflow", tokens=int(lost[overflows].sum()))
+        losses.count("remainder", tokens=int(lost[~overflows & ~own["in_tail"]].sum()))
+        unsampled = int(np.count_nonzero(own["in_tail"] & (used == 0)))
+        losses.count(NOT_SAMPLED, documents=unsampled, tokens=int(lost[~overflows & own["in_tail"]].sum()))
+        text_bytes = int((sizes.values[documents] * (given / own["length"])).round().sum())
+        is_sized = sizes.is_valid[documents].all()
+        return Usage(int(given.sum()), int((given - used).sum()), text_bytes if is_sized else None, losses)
 
 
 @dataclass(frozen=True)
@@ -192,17 +213,11 @@ class WriteVolume:
         of_documents = _DocumentUsage.of(pieces, len(rows))
         is_used = of_documents.used > 0
         sizes = self.store.measure(BYTES)
-        text_bytes = (sizes.values * (of_documents.given / np.maximum(assignments.table["length"], 1))).round()
         usage = {}
         for share in self.shares:
             own = assignments.kept(self.splits.index(share.split))
-            unsampled = own[~is_used[own] & share.has_tail]
-            assignments.drop(unsampled, NOT_SAMPLED)
-            usage[share.split] = Usage(
-                tokens=int(of_documents.given[own].sum()),
-                unsampled_documents=len(unsampled),
-                text_bytes=int(text_bytes[own].sum()) if sizes.is_valid[own].all() else None,
-            )
+            usage[share.split] = of_documents.total(own, assignments.table, sizes, share.wraps)
+        assignments.drop(np.flatnonzero(assignments.table["in_tail"] & ~is_used), NOT_SAMPLED)
         split_numbers = np.repeat([share.split_number for share in self.shares], list(map(len, by_split.values())))
 
         fates, details = _fates_and_details(records, assignments)
@@ -378,7 +393,7 @@ def _shares(plans: Sequence[SplitPlan], volume: VolumeRange) -> Iterator[_SplitS
             if plan.origin == plan.name and documents.source == volume.source:
                 positions = documents.positions_of(volume.start, volume.stop)
                 ranges = [(packed.around_positions(start, stop), start, stop) for start, stop in positions]
-                yield _SplitSamples(plan.name, number, ranges, documents.tail < documents.end)
+                yield _SplitSamples(plan.name, number, ranges, documents.no_wrap_width is None)
 
 
 def _records_of(store: TokenStore) -> tuple[Records, Array]:

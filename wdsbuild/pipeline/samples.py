@@ -10,7 +10,6 @@ from typing import Protocol, Self
 import numpy as np
 
 from wdsbuild.containers.layout import Layout
-from wdsbuild.dataset.manifest import Losses
 from wdsbuild.execution.exchange import Buckets, Keyed, exchange, task_size
 from wdsbuild.execution.runner import Runner
 from wdsbuild.pack import mixing
@@ -20,7 +19,6 @@ from wdsbuild.pack.permutation import Permutation
 from wdsbuild.pack.pieces import Pieces, SampleShape, fill
 from wdsbuild.rows import Array, RowCursor, Rows
 from wdsbuild.select.kept import KeptDocuments
-from wdsbuild.select.sampling import NOT_SAMPLED
 
 # Every class here has a count and reads any range, and one wraps another.
 #
@@ -62,8 +60,6 @@ class PackedSamples(ABC):
     count: int
     tokens: int
     """How many of the documents' tokens are in the samples."""
-    losses: Losses
-    """What packing left out."""
 
     @property
     @abstractmethod
@@ -74,18 +70,9 @@ class PackedSamples(ABC):
     def tokens_in(self, samples: int) -> int:
         """The documents' tokens in so many of the first samples."""
 
-    def head(self, count: int, *, tail_repeats: bool) -> Self:
-        """The first `count` samples. What that cuts off was not sampled; or if `tail_repeats`, was not repeated."""
-        tokens = self.tokens_in(count)
-        losses = Losses()
-        losses.add(self.losses)
-        cut = losses.tokens.pop("remainder", 0) + self.tokens - tokens
-        documents = self.documents
-        if tail_repeats:
-            documents = replace(documents, repeated=documents.repeated - cut)
-        else:
-            losses.count(NOT_SAMPLED, tokens=cut)
-        return replace(self, documents=documents, count=count, tokens=tokens, losses=losses)
+    def head(self, count: int) -> Self:
+        """The first `count` samples."""
+        return replace(self, count=count, tokens=self.tokens_in(count))
 
     @abstractmethod
     def around(self, start: int, stop: int) -> Self: ...

@@ -52,7 +52,7 @@ def _groups_stay(job: Job) -> Selector | None:
 
 
 def _groups_held_out_before(job: Job) -> Selector | None:
-    cutoffs = {}
+    cutoffs: dict[int, tuple[float, str]] = {}
     for number, source in enumerate(job.sources):
         for dataset in job.earlier if source.route.group_by else ():
             manifest = dataset.manifest

@@ -70,11 +70,11 @@ def plan_build(runner: Runner, job: Job, stages: Stages, tokenized: Sequence[Tok
     selection = apply_selectors(runner, selection, stages.selectors)
     with runner.progress.stage("plan", None, "task"):
         packed = pack_all(runner, selection, routes, stages.packing)
+        planner, packed = with_fields(runner, job, stages.planner, packed)
         advice.refuse_emptied_sources(job.sources, tokenized, selection, packed.get(TRAIN, []))
         available = available_samples(job.sources, packed.get(TRAIN, []))
         if available:
             selection, packed[TRAIN] = stages.budget.sample(runner, selection, available, stages.packing[TRAIN])
-        planner, packed = with_fields(runner, job, stages.planner, packed)
         plans = planner.plan(packed, runner)
     accounts = Accounting(job, tokenized, selection, available, plans)
     warn(*advice.on_reading(accounts.counts()))

@@ -80,8 +80,10 @@ class KeptDocuments:
     rounds: Rounds
     tokens: int
     """Those in the run."""
-    repeated: int
-    """How many of them are in further uses of a document."""
+    uncut_tokens: int
+    """The same, before any document is cut at the end of a sample."""
+    distinct_tokens: int
+    """The same, with each document counted once."""
     store: TokenStore
     work: WorkDirectory
     assignment_files: str
@@ -110,9 +112,9 @@ class KeptDocuments:
             own["documents"], own["tokens"] = np.frombuffer(counts.kept, np.int64).reshape(-1, 2).T
         entries["first_index"] = offsets_of(entries["documents"])[:-1]
 
-        tokens_once = int(entries["tokens"].sum())
+        distinct = int(entries["tokens"].sum())
         most_uses = max((counts.most_uses for _, counts in spans.values()), default=1)
-        rounds = Rounds.of(most_uses, int(entries["documents"].sum()), tokens_once)
+        rounds = Rounds.of(most_uses, int(entries["documents"].sum()), distinct)
         if most_uses > 1 or any(counts.has_tail for _, counts in spans.values()):
             entries = _by_round(runner, [span for span, _ in spans.values()], index, rounds, entries)
         else:
@@ -120,7 +122,7 @@ class KeptDocuments:
         positions = offsets_of(entries["tokens"])
         entries["position"] = positions[:-1]
         tokens = int(positions[-1])
-        return cls(source, index, rounds, tokens, tokens - tokens_once, store, runner.work, selection.key, entries)
+        return cls(source, index, rounds, tokens, tokens, distinct, store, runner.work, selection.key, entries)
 
     @property
     def count(self) -> int:
