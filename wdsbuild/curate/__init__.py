@@ -2,10 +2,15 @@
 
     batch ─▶ where ─▶ transform ─▶ min_chars ─▶ decontaminate and MinHash ─▶ batch
 
-steps.py      the table of the steps, with --min-chars and the pass over the n-grams
-where.py      --where, and how the values of fields compare in it
-transform.py  --transform
-words.py      texts as hashed words
-benchmark.py  --decontaminate: a benchmark's n-grams, and the search for them
-minhash.py    MinHash: what --near-dedup compares
+steps.py       the table of the steps, with --min-chars and the pass over the n-grams
+expression.py  the expressions of --where and --repeat, evaluated for one document
+operands.py    how the values of fields and attributes compare in them
+columns.py     the same expressions, evaluated over columns of attributes
+where.py       --where as a step, and its place among the others
+transform.py   --transform
+rewrites.py    notices when a transform changes a kept field
+carried.py     values of fields that a batch carries from one step to a later one
+words.py       texts as hashed words
+benchmark.py   --decontaminate: a benchmark's n-grams, and the search for them
+minhash.py     MinHash: what --near-dedup compares
 """

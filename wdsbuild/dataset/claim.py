@@ -163,9 +163,9 @@ def _without_filters(steps: Sequence[str]) -> list[str]:
 def _had_other_rules(old: Claim) -> bool:
     """Whether the same call may give other content today than it did in release 1.0."""
     tables = [old.recipe, *(source.options for source in old.inputs)]
-    changed = ("near_dedup", "exclude", "validation_by_source")
-    has_given_splits = any(source.split for source in old.inputs)
-    return bool(old.template) or has_given_splits or any(table.get(name) for table in tables for name in changed)
+    changed = ("near_dedup", "exclude", "validation_by_source", "max_tokens")
+    has_splits_or_weights = any(source.split or source.weight for source in old.inputs)
+    return bool(old.template) or has_splits_or_weights or any(table.get(name) for table in tables for name in changed)
 
 
 def _option_changes(old: dict[str, object], new: dict[str, object]) -> Iterator[str]:

@@ -19,6 +19,7 @@ mappers.py     Mapper, which takes from a record what is to be encoded
 parser.py      Parser: the one loop from chunks to batches, up to --limit
 places.py      reads records again by their places
 batch.py       Batch: some documents as columns; and Step, which curates one
+attributes.py  attributes: their names, their types, and the column that holds one
 documents.py   a document's content, and the Tally of what became of the records
 remarks.py     counted facts about how examples were made
 """

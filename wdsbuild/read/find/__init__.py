@@ -4,11 +4,12 @@
               ├▶ hub.py ─────────────────▶ HubDataset
               └──────────────────────────▶ ArrowTable, InMemory
 
-given.py      find_files: tells paths from datasets, tables and documents
-paths.py      expands a path, folder, glob or brace range
-tree.py       what lies beside and above the files
-layouts.py    leaves out the files that the tool which wrote a folder would not read
-delta_log.py  the program that reads a Delta table's log with `deltalake`
-ours.py       token stores and built datasets, given as inputs or lying among them
-hub.py        a Hugging Face dataset, named as hf:NAME
+given.py          find_files: tells paths from datasets, tables and documents
+paths.py          expands a path, folder, glob or brace range
+tree.py           what lies beside and above the files
+layouts.py        leaves out the files that the tool which wrote a folder would not read
+delta_log.py      the program that reads a Delta table's log with `deltalake`
+ours.py           token stores and built datasets, given as inputs or lying among them
+text_datasets.py  a dataset of text as an input: its shards and their splits
+hub.py            a Hugging Face dataset, named as hf:NAME
 """

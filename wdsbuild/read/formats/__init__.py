@@ -15,4 +15,5 @@ separators.py       notices a text file that seems to need a separator
 arrow.py            Parquet and Arrow
 arrow_batches.py    reads them with pyarrow, in small record batches
 arrow_values.py     decodes Arrow's JSON and map values
+shards.py           our own tar and MDS shards of text
 """
