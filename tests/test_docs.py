@@ -40,7 +40,11 @@ def test_examples_run(page, tmp_path):
     pages = [f"The rain fell on the town all through the night, and {text}" for text in texts(300, 7)]
     save(tmp_path / "web.jsonl", [{"text": text, "lang": "en", "meta": {"score": len(text) % 2}} for text in pages])
     for seed, name in enumerate(("corpus", "web", "code", "crawl-2")):
-        save(tmp_path / name / "part-0.jsonl.zst", texts(900, seed, words=200 if page.name == "mixing.md" else 30))
+        own = enumerate(texts(900, seed, words=200 if page.name == "mixing.md" else 30))
+        records = [
+            {"text": text, "score": number % 100 / 100, "host": f"{number % 70}.example"} for number, text in own
+        ]
+        save(tmp_path / name / "part-0.jsonl.zst", records)
     if "--out shards" not in "".join(code for _, code in blocks(page, "sh")):
         build(corpus, tmp_path / "shards")
 
@@ -58,6 +62,11 @@ def test_examples_run(page, tmp_path):
         segments = rows(tmp_path / "qa-shards", "validation", "segment_ids.npy")
         assert len(segments) == len(rows(tmp_path / "qa-shards", "test", "json")) == 100
         assert {(len(row), row[-1]) for row in segments} == {(512, 1)} and segments[0][0] == 0
+    if page.name == "pretraining.md":
+        for name, column, least in (("ablation-0.7", "score", 0.7), ("long-context", "tokens", 100)):
+            table = pyarrow.parquet.read_table(tmp_path / name / "documents").to_pylist()
+            assert min(record[column] for record in table if record["used"]) > least
+        assert not used_records(tmp_path / "long-context", "train") & used_records(tmp_path / "main", "validation")
     if page.name == "mixing.md":
         annealed = used_records(tmp_path / "anneal", "train")
         assert annealed and not annealed & used_records(tmp_path / "main", "train", "validation")
