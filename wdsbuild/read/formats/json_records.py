@@ -20,6 +20,9 @@ from wdsbuild.read.mappers import not_text
 MAX_BRACKETS = 1 << 23
 """Decoded, an object takes some thirty times the bytes of its brackets."""
 
+_LONG_LINE_BYTES = 2000
+"""From here on, decoding all of a record's fields is faster than checking its text a second time."""
+
 _FILLED = re.compile(rb"[^ \t\r\n]")
 _GAP = re.compile("[ \t\r\n\ufeff]*")
 _NOT_JSON = {("#", "//", "/*"): "a comment", ("```",): "a Markdown fence", ("'",): "a single quote"}
@@ -72,9 +75,12 @@ class Lines(Fragment):
             return None
         try:
             decoder, getters = _column_decoder(paths)
-            rows = decoder.decode_lines(self.data)
-            if not self.data.isascii():
-                self.data.decode()  # The decoder does not check the fields that it passes over, but `records` does.
+            # `decoder` does not check the UTF-8 of the fields that it passes over, but `records` does.
+            if len(self.data) > _LONG_LINE_BYTES * self.count:
+                rows = [msgspec.convert(row, decoder.type) for row in _ANY_JSON.decode_lines(self.data)]
+            else:
+                rows = decoder.decode_lines(self.data)
+                self.data.decode()
         except _JSON_ERRORS:
             return None
         return [list(map(getter, rows)) for getter in getters] if len(rows) == self.count else None
