@@ -7,6 +7,7 @@ expression.py  the expressions of --where and --repeat, evaluated for one docume
 operands.py    how the values of fields and attributes compare in them
 columns.py     the same expressions, evaluated over columns of attributes
 where.py       --where as a step, and its place among the others
+clean/         --clean and --tag
 transform.py   --transform
 rewrites.py    notices when a transform changes a kept field
 carried.py     values of fields that a batch carries from one step to a later one

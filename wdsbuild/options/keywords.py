@@ -32,6 +32,10 @@ class ReaderKeywords(TypedDict, total=False):
     text_key: str | None
     encoding: str | None
     separator: str | None
+    include: str | Sequence[str] | None
+    extract: Literal["resiliparse", "trafilatura"] | None
+    clean: str | Sequence[str] | None
+    tag: str | Sequence[str] | None
     min_chars: int | None
     on_error: Literal["stop", "skip"] | None
     where: str | Sequence[str] | None
@@ -45,6 +49,8 @@ class StreamKeywords(ReaderKeywords, total=False):
     bos: str | None
     eos: str | None
     allow_special: bool | None
+    fim: float | None
+    fim_tokens: str | None
     engine: Literal["auto", "tokenizers", "gigatoken"] | None
 
 
@@ -57,6 +63,8 @@ class TokenizeKeywords(TypedDict, total=False):
     bos: str | None
     eos: str | None
     allow_special: bool | None
+    fim: float | None
+    fim_tokens: str | None
     chat: bool | None
     chat_template: Location | None
     template: str | None
@@ -73,6 +81,10 @@ class TokenizeKeywords(TypedDict, total=False):
     keep: str | Sequence[str] | None
     encoding: str | None
     separator: str | None
+    include: str | Sequence[str] | None
+    extract: Literal["resiliparse", "trafilatura"] | None
+    clean: str | Sequence[str] | None
+    tag: str | Sequence[str] | None
     min_chars: int | None
     on_error: Literal["stop", "skip"] | None
     where: str | Sequence[str] | None

@@ -107,6 +107,13 @@ class Recipe(Options):
     allow_special: Option[bool] = Option(
         False, Stage.ENCODE, TOKENS, "read special-token strings in documents as those tokens",
         conflicts=_NO_TOKENS)
+    fim: Option[float] = Option(
+        0.0, Stage.ENCODE, TOKENS, "write this share of the documents in fill-in-the-middle order",
+        values.fraction, "RATE",
+        scope=Scope.SOURCE, conflicts=_NO_TOKENS)
+    fim_tokens: Option[str | None] = Option(
+        None, Stage.ENCODE, TOKENS, "the sentinels of --fim (default: the tokenizer's own)",
+        metavar="PREFIX,SUFFIX,MIDDLE", scope=Scope.SOURCE, tunes="fim")
 
     pack: Option[str] = Option(
         "concat", Stage.PACK, PACKING,
@@ -246,6 +253,23 @@ class Reading(Options):
         "cut text files into documents: at each `line`, at `blank` lines, at this text, or `none`",
         values.separator, "TEXT",
         scope=Scope.SOURCE, conflicts={"--chat": "a text file holds no conversations"}, suits=_is_no_chat)
+    include: Option[tuple[str, ...]] = Option(
+        (), Stage.READ, READING, "read each matching file of a folder or an archive as one text, such as '*.py'",
+        values.texts, "GLOB",
+        repeats=True, scope=Scope.SOURCE)
+    extract: Option[str] = Option(
+        "resiliparse", Stage.READ, READING, "the library that finds a page's main text in WARC and HTML",
+        choices=("resiliparse", "trafilatura"), scope=Scope.SOURCE)
+    clean: Option[tuple[str, ...]] = Option(
+        (), Stage.READ, CURATION,
+        "drop and rewrite by these rules: web, language=CODES, gopher, c4, fineweb, pii, blocklist=FILE, "
+        "classifier=MODEL:LABEL",
+        values.texts, "NAME",
+        repeats=True, adds_up=True, scope=Scope.SOURCE, by_content=True)
+    tag: Option[tuple[str, ...]] = Option(
+        (), Stage.READ, CURATION, "measure as --clean does and keep the attributes, but drop and rewrite nothing",
+        values.texts, "NAME",
+        repeats=True, adds_up=True, scope=Scope.SOURCE, by_content=True)
     min_chars: Option[int] = Option(
         0, Stage.READ, CURATION, "skip shorter documents", values.whole, "N",
         scope=Scope.SOURCE)
