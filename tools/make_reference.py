@@ -55,6 +55,7 @@ Every name here is public, and keeps working in later releases. `import wdsbuild
 
 API = {
     "Building": ("build", "tokenize", "stats", "verify", "trace"),
+    "Transforms": ("Drop", "batched"),
     "Loading": ("Loader", "torch.loader", "jax.loader", "Dataset", "webdataset", "stream"),
     "Parts for a loop of your own": ("Reader", "Tokenizer", "Buffer", "ShardWriter"),
     "Errors": ("Error",),

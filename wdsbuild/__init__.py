@@ -10,12 +10,14 @@ TYPE_CHECKING = False
 __all__ = [
     "Buffer",
     "Dataset",
+    "Drop",
     "Error",
     "Loader",
     "Reader",
     "ShardWriter",
     "Tokenizer",
     "__version__",
+    "batched",
     "build",
     "stats",
     "stream",
@@ -29,12 +31,14 @@ __all__ = [
 _HOMES = {
     "Buffer": "pack.buffer",
     "Dataset": "loading.dataset",
+    "Drop": "curate.transform",
     "Error": "errors",
     "Loader": "loading.loader",
     "Reader": "reader",
     "ShardWriter": "containers.webdataset.writer",
     "Tokenizer": "encode.tokenizing.tokenizer",
     "__version__": "version",
+    "batched": "curate.transform",
     "build": "pipeline.build",
     "stats": "inspection.stats",
     "stream": "loading.streaming",
@@ -46,6 +50,7 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from wdsbuild.containers.webdataset.writer import ShardWriter
+    from wdsbuild.curate.transform import Drop, batched
     from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
     from wdsbuild.errors import Error
     from wdsbuild.inspection.stats import stats

@@ -1,19 +1,22 @@
-"""--transform: a user's function, which takes a record and returns one or None."""
+"""--transform: a user's function, which takes a record and returns one, or drops it."""
 
+import copy
 import importlib
 import os
 import pickle
 import sys
 import traceback
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial, update_wrapper
+from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import cloudpickle
 
-from wdsbuild.errors import BadData, UsageError, first_line
+from wdsbuild.errors import BadData, UsageError, first_line, redact
 from wdsbuild.fingerprints import digest, fingerprint_of, unrepeatable
 from wdsbuild.read.batch import Batch, Step
 from wdsbuild.read.documents import FILTERED, Skip
@@ -21,6 +24,52 @@ from wdsbuild.read.formats.records import replace_surrogates
 from wdsbuild.read.mappers import as_fields
 
 _Function = Callable[[Any], object]
+_ListFunction = TypeVar("_ListFunction", bound=Callable[[list[Any]], Iterable[object]])
+
+_BATCH_SIZE = "wdsbuild_batch_size"
+_LONGEST_REASON = 100
+
+
+class Drop(Exception):
+    """Raise it in a transform to drop the record under a name, which the summary and `documents/` show.
+
+    >>> import wdsbuild
+    >>> def no_shouting(record):
+    ...     if record["text"].isupper():
+    ...         raise wdsbuild.Drop("all capitals")
+    ...     return record
+    >>> list(wdsbuild.Reader(iter(["BUY NOW", "Good morning."]), transform=no_shouting))
+    ['Good morning.']
+    """
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+
+
+def batched(size: int) -> Callable[[_ListFunction], _ListFunction]:
+    """Mark a transform that takes a list of up to `size` records, and returns as many results.
+
+    A result is a record, None or a `Drop`, and must not depend on the other records of the list.
+
+    >>> import wdsbuild
+    >>> @wdsbuild.batched(64)
+    ... def long_enough(records):
+    ...     return [record if len(record["text"]) > 3 else wdsbuild.Drop("short") for record in records]
+    >>> list(wdsbuild.Reader(iter(["Hi", "Good morning."]), transform=long_enough))
+    ['Good morning.']
+    """
+    if isinstance(size, bool) or not isinstance(size, Integral) or size < 1:
+        raise UsageError(
+            f"wdsbuild.batched takes the most records in a call, as in @wdsbuild.batched(64), not {size!r}."
+        )
+
+    def mark(function: _ListFunction) -> _ListFunction:
+        # A method takes no attribute, so it gets a wrapper that does.
+        marked = update_wrapper(partial(function), function) if isinstance(function, types.MethodType) else function
+        setattr(marked, _BATCH_SIZE, int(size))
+        return cast(_ListFunction, marked)
+
+    return mark
 
 
 @dataclass(frozen=True)
@@ -82,6 +131,7 @@ class UsersFunction:
         else:
             self._function = given
             self.name = getattr(given, "__name__", type(given).__name__)
+        self.batch_size: int | None = getattr(self._function, _BATCH_SIZE, None)
         # Code does not show which files, models or services it reads. Only its author can say that none has changed.
         cache_key = getattr(self._function, "cache_key", None)
         if cache_key is None:
@@ -123,25 +173,77 @@ class Transform(Step):
     def fingerprint(self) -> str:
         return self.function.fingerprint
 
+    @property
+    def _cause(self) -> str:
+        return f"--transform {self.function.name}"
+
     def __call__(self, batch: Batch, /) -> Batch:
-        return batch.map_records(self._transformed)
+        return self.on_several([batch])[0]
+
+    def on_several(self, batches: Sequence[Batch]) -> list[Batch]:
+        size = self.function.batch_size
+        if size is None:
+            return [batch.map_records(self._transformed) for batch in batches]
+        batches = [batch.map_records(self._as_fields) for batch in batches]
+        records = [record for batch in batches for record in batch.records if record is not None]
+        lists = (records[start : start + size] for start in range(0, len(records), size))
+        results = [result for some in lists for result in self._results_of(some)]
+        transformed = []
+        for batch in batches:  # Each takes its results at once, since a bad record may end it early.
+            count = sum(record is not None for record in batch.records)
+            own, results = results[:count], results[count:]
+            transformed.append(batch.map_records(partial(self._next_result, iter(own))))
+        return transformed
+
+    def _as_fields(self, record: object) -> object:
+        return None if record is None else as_fields(record, self.text_key)
 
     def _transformed(self, record: object) -> object:
         if record is None:
             return None
         record = as_fields(record, self.text_key)
         function = self.function.loaded()
-        cause = f"--transform {self.function.name}"
         try:
             result = function(record)
         except (Exception, SystemExit) as error:
-            fault = BadData(f"{cause} raised {type(error).__name__}")
-            fault.appendix = _users_traceback(error)
-            raise fault from None
+            result = error
+        return self._checked(record, result)
+
+    def _results_of(self, records: list[object]) -> list[object]:
+        """What a batched function returns or raises for each record.
+
+        After an exception each record is tried alone, so that the result does not depend on how they were batched.
+        """
+        function = self.function.loaded()
+        try:
+            results = function(copy.deepcopy(records))  # It may change some of them before it raises.
+            results = list(results) if isinstance(results, Iterator) else results
+        except (Exception, SystemExit) as error:
+            return [error] if len(records) == 1 else [self._results_of([record])[0] for record in records]
+        if not isinstance(results, list | tuple) or len(results) != len(records):
+            what = f"{len(results):,} results" if isinstance(results, list | tuple) else f"a {type(results).__name__}"
+            raise UsageError(
+                f"{self._cause} was given {len(records):,} records, and returned {what}. "
+                "Return a list with a result for each: a record, or None to drop it."
+            )
+        return list(results)
+
+    def _next_result(self, results: Iterator[object], record: object) -> object:
+        return None if record is None else self._checked(record, next(results))
+
+    def _checked(self, record: object, result: object) -> object:
+        """The new record, given what the function returned or raised."""
         if result is None:
-            raise Skip(FILTERED, cause)
+            raise Skip(FILTERED, self._cause)
+        if isinstance(result, Drop):
+            reason = redact(" ".join(str(result).split())).encode(errors="replace").decode()
+            raise Skip(FILTERED, f"{self._cause}: {reason[:_LONGEST_REASON]}")
+        if isinstance(result, BaseException):
+            fault = BadData(f"{self._cause} raised {type(result).__name__}")
+            fault.appendix = _users_traceback(result)
+            raise fault
         if not isinstance(result, Mapping | str | type(record)):
-            raise BadData(f"{cause} returned a {type(result).__name__}. Return a record, or None to drop it")
+            raise BadData(f"{self._cause} returned a {type(result).__name__}. Return a record, or None to drop it")
         return replace_surrogates(result)[0]
 
 
