@@ -46,6 +46,8 @@ class InputFile:
     """The folder or the pattern that gave it. None if it was named itself."""
     partitions: dict[str, object] = field(default_factory=dict, kw_only=True)
     """The fields that its folders, such as lang=en, give to each of its records."""
+    tree_path: str = field(default="", kw_only=True)
+    """Under --include, its path within the folder that gave it. That is a field of its records."""
 
     def contents(self, mapper: Mapper, counter: ByteCounter, peeking: bool) -> Iterator[Fragment]:
         """The records of a dataset or an iterable. A StoredFile gives bytes instead."""
