@@ -5,9 +5,11 @@ The ledger counts the examples that have each.
 """
 
 from collections.abc import Iterator, Mapping
+from itertools import groupby, islice
 
 from wdsbuild.errors import listing, printable, redact
 
+MAX_DETAILS = 200
 MAX_REMARKS = 200
 _LONGEST_SUBJECT = 80
 
@@ -39,6 +41,16 @@ def remark(kind: str, subject: object) -> str:
 def bounded(counts: Mapping[str, int]) -> dict[str, int]:
     """The first MAX_REMARKS in alphabetical order, which do not depend on the order in which counts are added up."""
     return dict(sorted(counts.items())[:MAX_REMARKS])
+
+
+def bounded_details(counts: Mapping[str, int]) -> dict[str, int]:
+    """As `bounded`, for the details of filtered records: the first MAX_DETAILS of each step.
+
+    The step is the text before ": ". So a transform that gives each record its own reason hides no other step's.
+    """
+    ordered = sorted((detail.partition(": ")[0], detail) for detail in counts)
+    by_step = groupby(ordered, key=lambda entry: entry[0])
+    return {detail: counts[detail] for _, own in by_step for _, detail in islice(own, MAX_DETAILS)}
 
 
 def of_kind(counts: Mapping[str, int], kind: str) -> dict[str, int]:
