@@ -107,7 +107,7 @@ def benchmark_of(files, scratch):
     return scratch / "questions.jsonl"
 
 
-def near_copies(scratch):
+def near_copies(files, scratch):
     """A million copies of one page of 100 words, each with its own number."""
     page = " ".join(f"w{word}" for word in range(100))
     copies = [scratch / f"near-{part}.jsonl.zst" for part in range(16)]
