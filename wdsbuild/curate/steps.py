@@ -1,15 +1,20 @@
 """The table of the steps, and the parser that runs them."""
 
+import os
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from wdsbuild.curate.benchmark import Benchmark
+from wdsbuild.curate.clean.base import Cleaner
+from wdsbuild.curate.clean.step import Clean, Use
+from wdsbuild.curate.clean.table import CLEANERS, LANGUAGE, chosen, with_paths
 from wdsbuild.curate.minhash import NGRAM, SIGNATURE, MinHasher
 from wdsbuild.curate.rewrites import AfterTransforms, BeforeTransforms
 from wdsbuild.curate.transform import Transform, UsersFunction
 from wdsbuild.curate.words import Words, unescaped
+from wdsbuild.errors import UsageError
 from wdsbuild.fingerprints import digest
 from wdsbuild.long_text import Text
 from wdsbuild.options.table import Reading
@@ -94,7 +99,7 @@ def _escaped_matches(benchmark: Benchmark, texts: Sequence[Text]) -> Iterator[tu
 
 
 class Curator:
-    """Makes the parsers of one call. A function or benchmark that several sources name is loaded once.
+    """Makes the parsers of one call. A function, cleaner or benchmark that several sources name is loaded once.
 
     `memory` is --memory, if the call has that option.
     """
@@ -102,6 +107,7 @@ class Curator:
     def __init__(self, memory: int | None = None) -> None:
         self._memory = memory
         self._functions: dict[Hashable, UsersFunction] = {}
+        self._cleaners: dict[Hashable, Cleaner] = {}
         self._benchmarks: dict[Hashable, Benchmark] = {}
 
     @property
@@ -117,6 +123,7 @@ class Curator:
         names = tuple(function.name for function in self.functions(reading))
         benchmark = self.benchmark(reading)
         named = reading.replace(transform=names, decontaminate=benchmark.files if benchmark else ())
+        named = named.replace(clean=_without_folders(reading.clean), tag=_without_folders(reading.tag))
         return Parser(mapper, named, steps)
 
     def _steps(self, reading: Reading, minhash: bool) -> tuple[Step, ...]:
@@ -138,6 +145,29 @@ class Curator:
         """The paths that --where, --keep and --id-key name."""
         return [*(filters.names if filters else ()), *reading.keep, *filter(None, [reading.id_key])]
 
+    def uses(self, reading: Reading) -> list[Use]:
+        """The cleaners of --clean and --tag, in their order. One that both name is a --clean."""
+        clean = chosen("--clean", reading.clean)
+        tag = chosen("--tag", reading.tag)
+        for name in clean.keys() & tag.keys() - {LANGUAGE}:
+            if clean[name] != tag[name]:
+                raise UsageError(
+                    f"--clean and --tag name different values of {name}, which has one attribute. Use one."
+                )
+        both = tag | clean
+        return [Use(name, self.cleaner(name, both[name]), name not in clean) for name in CLEANERS if name in both]
+
+    def clean_step(self, reading: Reading) -> Clean | None:
+        uses = self.uses(reading)
+        lacks_languages = any(use.cleaner.needs_languages for use in uses) and all(use.name != LANGUAGE for use in uses)
+        identifier = self.cleaner(LANGUAGE) if lacks_languages else None
+        return Clean(tuple(uses), identifier, reading.text_key) if uses else None
+
+    def cleaner(self, name: str, values: tuple[str, ...] = ()) -> Cleaner:
+        if (name, values) not in self._cleaners:
+            self._cleaners[name, values] = CLEANERS[name].make(values, self._memory)
+        return self._cleaners[name, values]
+
     def functions(self, reading: Reading) -> list[UsersFunction]:
         for given in reading.transform:
             if _key(given) not in self._functions:
@@ -155,9 +185,13 @@ class Curator:
         return self._benchmarks[key]
 
     def fingerprints(self, reading: Reading) -> dict[str, str]:
-        """By option, those of the functions and the benchmark, whose names do not tell what they hold."""
+        """By option, those of the cleaners, the functions and the benchmark, whose names do not tell what they hold."""
         benchmark = self.benchmark(reading)
+        clean = self.clean_step(reading.replace(tag=()))
+        tags = self.clean_step(reading.replace(clean=()))
         fingerprints = {
+            "clean": clean.fingerprint if clean else "",
+            "tag": tags.fingerprint if tags else "",
             "transform": " ".join(function.fingerprint for function in self.functions(reading)),
             "decontaminate": benchmark.fingerprint if benchmark else "",
         }
@@ -178,6 +212,20 @@ def _key(given: object) -> Hashable:
     return given if isinstance(given, str) else id(given)
 
 
+def _without_folders(entries: Sequence[str]) -> tuple[str, ...]:
+    """A local file is known by its fingerprint, and not by where it lies."""
+
+    def name_of(path: str) -> str:
+        return os.path.basename(os.path.abspath(path)) if os.path.exists(os.path.expanduser(path)) else path
+
+    return tuple(with_paths(entry, name_of) for entry in entries)
+
+
+def _clean(options: StepOptions) -> Sequence[Step]:
+    step = options.curator.clean_step(options.reading)
+    return [step] if step else []
+
+
 def _transform(options: StepOptions) -> Sequence[Step]:
     reading = options.reading
     transforms = [Transform(function, reading.text_key) for function in options.curator.functions(reading)]
@@ -195,7 +243,7 @@ def _decontaminate_and_minhash(options: StepOptions) -> Sequence[Step]:
     return [NgramStep(benchmark, options.minhash)] if benchmark or options.minhash else []
 
 
-STEPS: list[Callable[[StepOptions], Sequence[Step]]] = [_transform, _min_chars, _decontaminate_and_minhash]
+STEPS: list[Callable[[StepOptions], Sequence[Step]]] = [_clean, _transform, _min_chars, _decontaminate_and_minhash]
 """Each gives the steps of its kind that the options ask for. They run in this order, but those on records first.
 
 Each --where takes its place among them where all its names are known.

@@ -12,6 +12,7 @@ from wdsbuild.containers.base import Container, Shard, StoredSplit
 from wdsbuild.containers.layout import Layout
 from wdsbuild.containers.table import CONTAINERS, container_for
 from wdsbuild.curate.benchmark import BenchmarkCounts
+from wdsbuild.curate.clean.table import with_paths
 from wdsbuild.dataset.guards import check_names
 from wdsbuild.errors import DamagedError, Error, NotFoundError, StorageError, UsageError, masked, printable
 from wdsbuild.fingerprints import checksum_of, digest
@@ -169,7 +170,8 @@ class Curation(msgspec.Struct):
 
 def curation_options(reading: Mapping[str, Any]) -> dict[str, Any]:
     """Those of some recorded options that drop or change documents as they are read, if they are set."""
-    names = ["where", "transform", "min_chars", "decontaminate", *["ngram"] * bool(reading.get("decontaminate"))]
+    names = ["where", "tag", "clean", "transform", "min_chars", "decontaminate"]
+    names += ["ngram"] if reading.get("decontaminate") else []
     return {name: masked(reading[name]) for name in names if reading.get(name)}
 
 
@@ -297,6 +299,8 @@ def recorded_reading(reading: Reading) -> dict[str, object]:
     options: dict[str, object] = masked(reading.values())
     for name, values in (("where", masked(reading.where)), ("transform", reading.transform)):
         options[name] = list(values) if len(values) > 1 else next(iter(values), None)
+    for name, entries in (("clean", reading.clean), ("tag", reading.tag)):
+        options[name] = [masked(with_paths(entry, for_manifest)) for entry in entries]
     return options | {"decontaminate": [for_manifest(str(name)) for name in reading.decontaminate]}
 
 

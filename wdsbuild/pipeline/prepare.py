@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from wdsbuild.curate.clean.table import CLEANERS, as_where, chosen
 from wdsbuild.curate.steps import Curator
 from wdsbuild.dataset.earlier import check_comparable
 from wdsbuild.encode.encoder import RawEncoder, encoder_for
@@ -22,6 +23,7 @@ from wdsbuild.read.documents import Content, Tally, text_of
 from wdsbuild.read.find.paths import identity
 from wdsbuild.read.parser import Parser, lacking_fields
 from wdsbuild.reader import Reader
+from wdsbuild.store.manifest import OpenStore
 
 _CHAT_FROM_A_STORE = (
     "A store brings --chat to the text beside it. If this is plain text, tokenize it too, "
@@ -86,6 +88,7 @@ def _load_tokenizer(job: Job) -> Tokenizer:
 
 
 def _load_source(source: Source, tokenizer: Tokenizer | None, curator: Curator, for_store: bool) -> None:
+    _refuse_to_clean_examples(source)
     if _is_the_benchmark(source, curator):
         source.reading = source.reading.replace(decontaminate=())
     filters = curator.filters(source.reading, source.files)
@@ -104,7 +107,32 @@ def _load_source(source: Source, tokenizer: Tokenizer | None, curator: Curator, 
     benchmark = curator.benchmark(reading)
     source.benchmark = benchmark.counts if benchmark and source.files else None
     for store in source.stores:
+        _refuse_to_clean_tags(store, source)
         inherit.check_curation(store, source.fingerprints, recipe.near_dedup)
+
+
+def _refuse_to_clean_examples(source: Source) -> None:
+    if source.recipe.fine_tuning and (source.reading.clean or source.reading.tag):
+        name = "clean" if source.reading.clean else "tag"
+        raise UsageError(
+            f"--{name} works on a record's text, and --chat and --template make an example of several fields. "
+            f"Filter those with --where or --transform; in a mix, set {name} = [] in this source's table."
+        )
+
+
+def _refuse_to_clean_tags(store: OpenStore, source: Source) -> None:
+    """Refuse a --clean that a store was not made with, if a --where on its tags can stand in for that."""
+    if source.fingerprints.get("clean") in (None, store.manifest.fingerprints.get("clean")):
+        return
+    asked = chosen("--clean", source.reading.clean)
+    tags = chosen("--tag", store.reading.tag)
+    if asked.keys() <= tags.keys() and (where := as_where(asked)):
+        rewriters = " and ".join(name for name in asked if CLEANERS[name].rewrites)
+        rest = f" That changes no text: for the rewriting of {rewriters}, tokenize the text again with --clean."
+        raise UsageError(
+            f"--clean needs the text, but the store {store.name} has only tokens and tags. To keep the pages that its "
+            f"tags pass, give this in place of --clean: --where '{where}'.{rest if rewriters else ''}"
+        )
 
 
 def _is_the_benchmark(source: Source, curator: Curator) -> bool:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Set
 from typing import Any
 
 from wdsbuild import storage
+from wdsbuild.curate.clean.table import with_paths
 from wdsbuild.errors import SURROGATE, UsageError, redact
 from wdsbuild.options import layouts, values
 from wdsbuild.options.parsing import parse, underscored
@@ -55,6 +56,8 @@ def recorded_option(name: str, given: object) -> Any:
     """An option's value in TOML's types. Its parser reads that back as the same value."""
     option = OPTIONS[name]
     value = option.parse(given)
+    if name in ("clean", "tag"):
+        return [with_paths(entry, _location) for entry in value]
     if record := _BY_PARSER.get(option.parse):
         return record(value)
     try:

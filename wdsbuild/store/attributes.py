@@ -24,7 +24,7 @@ from wdsbuild.read.attributes import (
 _Run = tuple[str, bytes, bytes, list[str]]
 """Consecutive documents whose values are stored in one type, as `Attribute.buffers` gives them."""
 
-_SHOWN_AS = {INTEGER: (int,), NUMBER: (int, float), BOOLEAN: (bool,)}
+_SHOWN_AS = {INTEGER: (int,), NUMBER: (int, float), BOOLEAN: (bool,), TEXT: (str,)}
 
 
 def documents_column(name: str) -> str:
@@ -56,9 +56,9 @@ class AttributeWriter:
                 self.forms[form] = len(self._values) + index
         self._values += values
 
-    def add_dropped(self, position: int, value: object, is_cell: bool) -> None:
-        """Texts are left out, since a record may have been dropped for being private."""
-        if isinstance(value, str):
+    def add_dropped(self, position: int, value: object, is_cell: bool, is_field: bool) -> None:
+        """The text of a field is left out, since a record may have been dropped for being private."""
+        if isinstance(value, str) and is_field:
             value = spelled_value(value) if is_cell else None
         if value is not None:
             self._dropped[position] = value

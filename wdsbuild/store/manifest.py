@@ -14,7 +14,7 @@ from wdsbuild.curate.benchmark import BenchmarkCounts
 from wdsbuild.dataset.manifest import MANIFEST, TOKENIZER_FOLDER, TokenizerInfo, as_dict, pretty
 from wdsbuild.errors import DamagedError, Error, NotFoundError, masked
 from wdsbuild.options import values
-from wdsbuild.options.table import Reading
+from wdsbuild.options.table import OPTIONS, Reading
 from wdsbuild.read.find.ours import SECTION_FOLDER, SECTION_NAME, SECTION_TABLE
 from wdsbuild.rows import Array
 from wdsbuild.store.old_bytes import BytesFromIds
@@ -48,7 +48,7 @@ class StoreManifest(msgspec.Struct):
     counts: Counts
     sections: SectionTotals
     fingerprints: dict[str, str] = {}
-    """Of the function of --transform and the benchmark of --decontaminate, by option."""
+    """Of what --clean, --tag, --transform and --decontaminate loaded, by option."""
     benchmark: BenchmarkCounts | None = None
     attributes: dict[str, str] | msgspec.UnsetType = msgspec.UNSET
     """The type of each attribute that documents/ shows, if there are any."""
@@ -141,7 +141,7 @@ class OpenStore:
     def reading(self) -> Reading:
         """How its inputs were read."""
         options = masked(self.manifest.options)  # Version 1 recorded credentials.
-        for name in ("where", "transform", "decontaminate", "keep"):
+        for name in [name for name in Reading().values() if OPTIONS[name].repeats]:
             options[name] = values.texts(options.get(name) or ())
         return Reading.of(options)
 

@@ -134,9 +134,9 @@ class SectionWriter:
             else:
                 self._held[name].append(values)
         for name in self._attributes.keys() & batch.dropped_attributes:
-            is_cell = batch.has_cells and name in self._kept_fields
+            is_field = name in self._kept_fields
             for position, value in sorted(batch.dropped_attributes[name].items()):
-                self._attributes[name].add_dropped(self._records.total + position, value, is_cell)
+                self._attributes[name].add_dropped(self._records.total + position, value, batch.has_cells, is_field)
         self._records.add(batch)
         self._counts.tally.add(batch.tally().to_store())
         self._counts.ids += len(batch.ids) - batch.ids.count(None)

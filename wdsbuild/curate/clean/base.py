@@ -10,6 +10,7 @@ class Pages:
     """Some documents, as columns."""
 
     texts: Sequence[str]
+    """Each may be empty, or one piece of a very long document."""
     languages: Sequence[str | None] = ()
     """Each one's ISO 639 code, or None where it is unknown. Only for a cleaner that `needs_languages`."""
     urls: Sequence[str | None] = ()
@@ -36,7 +37,7 @@ class Cleaner(ABC):
     @property
     @abstractmethod
     def attributes(self) -> Mapping[str, str]:
-        """The type of each attribute that it gives, as for a Step."""
+        """The type of each attribute that it gives, as for a Step: "text", "integer", "number" or "boolean"."""
 
     @property
     @abstractmethod

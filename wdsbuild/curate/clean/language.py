@@ -1,0 +1,88 @@
+"""`language`: identifies each page's language with CLD2, whose model is part of the library."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+from wdsbuild.curate.clean.base import Cleaner, Findings, Pages
+from wdsbuild.errors import UsageError, require
+
+THRESHOLD = 0.5
+"""A page has a language only if at least this share of its text is in it."""
+UNKNOWN = "unknown"
+"""The failure of a page that has none. That of any other page is its language."""
+
+_ISO_CODES = {"iw": "he", "jw": "jv", "zh-Hant": "zh", "xx-Bugi": "bug", "xx-Goth": "got", "un": None, "zzp": None}
+"""For those of CLD2's codes that ISO 639 lacks or has withdrawn. "zzp" is Pig Latin."""
+_OTHER_SPELLINGS = {"nb": "no", "fil": "tl", "jp": "ja", "cn": "zh", "cz": "cs", "ua": "uk", "gr": "el", "dk": "da"}
+
+_NONCHARACTERS = "".join(chr(plane << 16 | low) for plane in range(17) for low in (0xFFFE, 0xFFFF))
+_REFUSED = re.compile(f"[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\ufdd0-\ufdef{_NONCHARACTERS}]")
+"""The characters for which CLD2 refuses a whole text."""
+
+
+@dataclass(frozen=True)
+class Language(Cleaner):
+    wanted: tuple[str, ...] = ()
+    """The ISO 639 codes of the pages that pass. If it is empty, all pass."""
+
+    @classmethod
+    def of(cls, codes: Collection[str]) -> "Language":
+        """Refuses a code that no page could get."""
+        cld2 = _cld2()
+        by_name = dict(cld2.LANGUAGES)
+        known = {name.lower(): _iso_code(by_name[name]) for name in cld2.DETECTED_LANGUAGES}
+        for code in codes:
+            if code.lower() not in known.values():
+                raise UsageError(f"language={code} is no language that can be identified. {_hint(code.lower(), known)}")
+        return cls(tuple(sorted({code.lower() for code in codes})))
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        return {"language": "text", "language_score": "number"}
+
+    @property
+    def fingerprint(self) -> str:
+        return f"pycld2 {version('pycld2')} {THRESHOLD} {self.wanted}"
+
+    def __call__(self, pages: Pages, /) -> Findings:
+        cld2 = _cld2()
+        found = [_identify(cld2, text) for text in pages.texts]
+        languages = [code if score >= THRESHOLD else None for code, score in found]
+        failures = [None if code in self.wanted else code or UNKNOWN for code in languages] if self.wanted else []
+        return Findings({"language": languages, "language_score": [score for _, score in found]}, failures)
+
+
+def _cld2() -> Any:
+    return require("pycld2", "Identifying languages for --clean or --tag", "web")
+
+
+def _identify(cld2: Any, text: str) -> tuple[str | None, float]:
+    """The main language of a text, and the share of the text that is in it."""
+    try:
+        _, _, languages = cld2.detect(text, isPlainText=True)
+    except cld2.error:
+        _, _, languages = cld2.detect(_REFUSED.sub(" ", text), isPlainText=True)
+    percents: dict[str, int] = {}
+    for _, own_code, percent, _ in languages:  # Simplified and traditional Chinese add up.
+        if code := _iso_code(own_code):
+            percents[code] = percents.get(code, 0) + percent
+    main = max(percents, key=percents.__getitem__, default=None)
+    return main, percents[main] / 100 if main else 0.0
+
+
+def _iso_code(code: str) -> str | None:
+    """None also for "xx-Runr" and its like, which name only a script."""
+    return _ISO_CODES.get(code, None if code.startswith("xx") else code)
+
+
+def _hint(code: str, known: Mapping[str, str | None]) -> str:
+    """`known` has the codes by their languages' English names."""
+    start = re.split("[-_]", code)[0]
+    meant = known.get(code) or _OTHER_SPELLINGS.get(start) or _ISO_CODES.get(start) or start
+    if meant in known.values():
+        return f"Did you mean language={meant}?"
+    codes = sorted(filter(None, set(known.values())))
+    return f"Give ISO 639 codes, as in language=en,de. These are known: {' '.join(codes)}."
