@@ -5,4 +5,10 @@ table.py     the names, their order, and the cleaner that each stands for
 step.py      the step that runs the cleaners on records
 pieces.py    runs a cleaner on texts of any length
 language.py  `language`
+gopher.py    `gopher`
+c4.py        `c4`
+fineweb.py   `fineweb`
+rules.py     what those three share: their attribute, languages and lines
+tokens.py    cuts pages into words and punctuation marks
+ngrams.py    finds the n-grams that repeat within a page
 """

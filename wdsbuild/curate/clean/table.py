@@ -5,6 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from wdsbuild.curate.clean.base import Cleaner
+from wdsbuild.curate.clean.c4 import C4
+from wdsbuild.curate.clean.fineweb import FineWeb
+from wdsbuild.curate.clean.gopher import Gopher
 from wdsbuild.curate.clean.language import Language
 from wdsbuild.errors import UsageError
 
@@ -28,6 +31,9 @@ class Kind(NamedTuple):
 
 CLEANERS: dict[str, Kind] = {
     LANGUAGE: Kind(lambda codes, memory: Language.of(codes), "CODES", "language in {}"),
+    "gopher": Kind(lambda values, memory: Gopher(), passes="not gopher"),
+    "c4": Kind(lambda values, memory: C4(), passes="not c4", rewrites=True),
+    "fineweb": Kind(lambda values, memory: FineWeb(), passes="not fineweb"),
 }
 """In the order in which they run, which is FineWeb's. Each is imported only if it is used."""
 
