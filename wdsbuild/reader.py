@@ -82,7 +82,7 @@ class Reader(Generic[Item]):
         given = parsing.parse(options, reader_options())
         limit = plain_limit(given.get("limit", {}), "A Reader")
         reading = Reading.of(given)
-        files, passed_over = find_texts(inputs, reading.separator, "wdsbuild.Reader")
+        files, passed_over = find_texts(inputs, reading, "wdsbuild.Reader")
         parser = parser_for(reading, files, "A Reader", RecordMapper(reading.text_key) if records else None)
         self._set_up(files, parser, Limits({ALL: limit}) if limit else None, passed_over)
 

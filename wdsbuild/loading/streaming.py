@@ -21,6 +21,7 @@ from wdsbuild.options.keywords import Inputs, Location, StreamKeywords
 from wdsbuild.options.table import Reading, Recipe, reader_options
 from wdsbuild.pack.buffer import Buffer
 from wdsbuild.read.batch import Batch
+from wdsbuild.read.code import LeftOutFiles
 from wdsbuild.read.corpus import find_texts
 from wdsbuild.read.documents import Tally, text_of
 from wdsbuild.read.files import InputFile
@@ -43,7 +44,7 @@ class SharedInputs:
     """Each document goes to one consumer. Which rank gets it does not depend on any rank's number of workers."""
 
     def __init__(self, inputs: Inputs, reading: Reading, limit: int | None) -> None:
-        self._separator = reading.separator
+        self._reading = reading
         self._limit = limit
         files = self._find(inputs)
         self._parser = parser_for(reading, files, "A stream")
@@ -55,7 +56,9 @@ class SharedInputs:
         self._inputs: Inputs = () if self._files else inputs
 
     def _find(self, inputs: Inputs) -> list[InputFile]:
-        return find_texts(_unread(inputs), self._separator, "wdsbuild.stream")[0]
+        files, _ = find_texts(_unread(inputs), self._reading, "wdsbuild.stream")
+        # No consumer's share may be just the files that are only counted.
+        return [file for file in files if not isinstance(file, LeftOutFiles)] or files
 
     def __getstate__(self) -> dict[str, object]:
         if self._readable_once:

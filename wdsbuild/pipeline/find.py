@@ -9,14 +9,14 @@ from wdsbuild.dataset.earlier import open_earlier
 from wdsbuild.dataset.output import work_url
 from wdsbuild.errors import UsageError, listing
 from wdsbuild.options.parsing import Given, parse
-from wdsbuild.options.table import TRAIN, flag_of, tokenize_options
+from wdsbuild.options.table import TRAIN, Reading, flag_of, tokenize_options
 from wdsbuild.pipeline import inherit
 from wdsbuild.pipeline.inherit import validation_brought
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.source import Input, Source, naming
 from wdsbuild.read import corpus
+from wdsbuild.read.code import LeftOutFiles
 from wdsbuild.read.files import InputFile, by_origin
-from wdsbuild.read.find.given import find_files
 from wdsbuild.read.find.ours import StoreFolder
 from wdsbuild.read.find.paths import Missing, identity, within
 from wdsbuild.read.parser import ALL
@@ -50,7 +50,7 @@ def find_for_build(job: Job) -> None:
 def _find_sources(job: Job, own_folders: Mapping[str, str]) -> Given:
     """Give each source its inputs. If their names give splits, make a source of each, and return that --split."""
     with _blaming_recipe(job):
-        listed = [_find(source, own_folders) for source in job.sources]
+        listed = [_find(source, job.given, own_folders) for source in job.sources]
     _keep_out_of_train(job.sources, listed)
     for source, (files, passed_over) in zip(job.sources, listed):
         with naming(source.table):
@@ -78,7 +78,7 @@ def find_for_store(job: Job) -> None:
         raise UsageError("HTTP can only be read. Write the store into a folder or s3://.")
     (source,) = job.sources
     with _blaming_recipe(job):
-        files, source.passed_over = find_files(source.given, exclude=[job.out])
+        files, source.passed_over = corpus.find_corpus(source.given, Reading.of(job.given), exclude=[job.out])
     if stores := [file.name for file in files if isinstance(file, StoreFolder)]:
         raise UsageError(f"{stores[0]} is a token store already. `wdsbuild build` takes it, also beside other inputs.")
     separator = job.given.get("separator")
@@ -115,10 +115,10 @@ def _blaming_recipe(job: Job) -> Iterator[None]:
         raise
 
 
-def _find(source: Source, own_folders: Mapping[str, str]) -> _Listed:
+def _find(source: Source, given: Given, own_folders: Mapping[str, str]) -> _Listed:
     """No input is looked for in the folders that the build writes in."""
     with naming(source.table):
-        return find_files(source.given, exclude=list(own_folders.values()))
+        return corpus.find_corpus(source.given, Reading.of(given | source.options), list(own_folders.values()))
 
 
 def _keep_out_of_train(sources: Sequence[Source], listed: Sequence[_Listed]) -> None:
@@ -132,8 +132,10 @@ def _keep_out_of_train(sources: Sequence[Source], listed: Sequence[_Listed]) -> 
     for source, (files, passed_over) in zip(sources, listed):
         if source.split != TRAIN or not held_out:
             continue
-        splits = [held_out.get(identity(file.url)) if file.url and file.found_in else None for file in files]
-        if not all(splits):  # One input that is given for both splits was meant so.
+        reached = [file.url if file.found_in or file.tree_path else None for file in files]
+        splits = [held_out.get(identity(url)) if url else None for url in reached]
+        # One input that is given for both splits was meant so.
+        if not all(split for file, split in zip(files, splits) if not isinstance(file, LeftOutFiles)):
             passed_over += [f"{file.name} (in the split {split})" for file, split in zip(files, splits) if split]
             files[:] = [file for file, split in zip(files, splits) if not split]
 

@@ -11,6 +11,8 @@ splits.py      the splits that names show, such as train.jsonl and test.jsonl
 corpus.py      sorts a corpus's files by split, and refuses files that are no part of it
 repeats.py     refuses files that may hold the same documents twice
 partitions.py  the fields that folders such as lang=en stand for
+globs.py       the patterns of --include
+code.py        a tree of code under --include: each file is one record, or is left out with a reason
 unwrap/        undoes compressions, archives and text encodings
 formats/       cuts each format between records, and decodes the records
 cut.py         takes a file through unwrap/ and formats/, and gathers the fragments into chunks

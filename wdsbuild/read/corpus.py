@@ -10,9 +10,11 @@ from itertools import groupby
 
 from wdsbuild import storage
 from wdsbuild.errors import InputError, StorageError, UsageError, listing
-from wdsbuild.options.table import TRAIN
+from wdsbuild.options.table import TRAIN, Reading
 from wdsbuild.read import filetypes
+from wdsbuild.read.code import CodeFile
 from wdsbuild.read.files import InputFile, StoredFile, by_origin
+from wdsbuild.read.find.code import find_code
 from wdsbuild.read.find.given import find_files
 from wdsbuild.read.find.ours import refuse_stores
 from wdsbuild.read.find.text_datasets import as_ranges
@@ -31,9 +33,15 @@ _MOST_TYPED = 3
 """So few names in the working folder were typed. More may be what a shell made of `*`."""
 
 
-def find_texts(inputs: object, separator: str | None, caller: str) -> tuple[list[InputFile], list[str]]:
-    """As `find_files`, for a `caller` in Python that reads the text of one split."""
-    files, passed_over = find_files(inputs)
+def find_corpus(inputs: object, reading: Reading, exclude: Sequence[str] = ()) -> tuple[list[InputFile], list[str]]:
+    """As `find_files`, but with the files that --include chooses, if it is given."""
+    return (find_code(inputs, reading, exclude), []) if reading.include else find_files(inputs, exclude)
+
+
+def find_texts(inputs: object, reading: Reading, caller: str) -> tuple[list[InputFile], list[str]]:
+    """As `find_corpus`, for a `caller` in Python that reads the text of one split."""
+    separator = reading.separator
+    files, passed_over = find_corpus(inputs, reading)
     refuse_stores(files)
     refuse_wrong_files(files, passed_over, separator)
 
@@ -83,9 +91,9 @@ def _refuse_source_tree(files: Sequence[StoredFile], passed_over: Sequence[str],
     if is_bulk:
         raise InputError(
             f"Only {listing((file.name for file in files), 3)} would be read, and no source code or formatted "
-            f"document: {listing(sources, 3)}. To read code or markup, a document a file, name it by a pattern such as "
-            "'FOLDER/**/*.py' and pass --separator none. To leave it out, name the data by its files, or by a pattern "
-            "such as 'FOLDER/**/*.txt'."
+            f"document: {listing(sources, 3)}. To read code or markup, a document a file, pass a pattern such as "
+            f"--include '*.{filetypes.without_compression(sources[0]).rpartition('.')[2]}'. To leave it out, name the "
+            "data by its files, or by a pattern such as 'FOLDER/**/*.txt'."
         )
 
 
@@ -152,6 +160,8 @@ def _is_all_of(folder: str, files: Sequence[InputFile]) -> bool:
 
 def by_split(files: Sequence[InputFile], separator: str | None) -> dict[str | None, list[InputFile]]:
     """The files of each split, and under None those of no split. Empty unless their names show several."""
+    if any(isinstance(file, CodeFile) for file in files):  # In a tree of code, test/ is no split.
+        return {}
     names = [file.name for file in files if file.url]
     # A folder that all the files are in, such as /home/dev, says nothing about any of them.
     shared = posixpath.commonprefix(names).rfind("/") + 1

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 import msgspec
@@ -11,10 +12,12 @@ from wdsbuild import storage
 from wdsbuild.errors import Error, redact
 from wdsbuild.options.table import Reading
 from wdsbuild.read.chunks import Fragment
+from wdsbuild.read.code import CodeFile
 from wdsbuild.read.cut import cut_into_chunks
 from wdsbuild.read.documents import Content, Origin, Skip
 from wdsbuild.read.files import InputFile, StoredFile
 from wdsbuild.read.formats.records import MayHaveSurrogates, records, replace_surrogates
+from wdsbuild.read.globs import Globs
 from wdsbuild.read.mappers import Mapper, Projection, TextMapper, text_key_of
 from wdsbuild.read.parser import Parser
 from wdsbuild.storage.base import retrying_for
@@ -22,15 +25,16 @@ from wdsbuild.storage.base import retrying_for
 _RETRY_SECONDS = 2
 
 
-class LocatedFile(msgspec.Struct, frozen=True, array_like=True):
+class LocatedFile(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     name: str
     url: str | None
     """Absolute, and without credentials. None for what cannot be read again, such as a pipe or a generator."""
     size: int | None
     stamp: str | None
+    tree_path: str = ""
 
 
-class InputLocations(msgspec.Struct, frozen=True):
+class InputLocations(msgspec.Struct, frozen=True, omit_defaults=True):
     """Where some inputs lay, and all that decides how their records are numbered."""
 
     files: tuple[LocatedFile, ...]
@@ -40,6 +44,7 @@ class InputLocations(msgspec.Struct, frozen=True):
     is_transformed: bool
     encoding: str | None
     separator: str | None
+    include: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, files: Sequence[InputFile], parser: Parser) -> "InputLocations":
@@ -47,11 +52,10 @@ class InputLocations(msgspec.Struct, frozen=True):
         separator = reading.separator and redact(reading.separator)
         located = []
         for file in files:
-            is_readable = (
-                isinstance(file, StoredFile) and file.portable and file.stamp and separator == reading.separator
-            )
+            is_file = isinstance(file, StoredFile | CodeFile)
+            is_readable = is_file and file.portable and file.stamp and separator == reading.separator
             url = file.url if is_readable else None
-            located.append(LocatedFile(file.name, url and _in_utf8(redact(url)), file.size, file.stamp))
+            located.append(LocatedFile(file.name, url and _in_utf8(redact(url)), file.size, file.stamp, file.tree_path))
         return cls(
             files=tuple(located),
             text_key=text_key_of(parser.mapper),
@@ -59,6 +63,7 @@ class InputLocations(msgspec.Struct, frozen=True):
             is_transformed=parser.rewrites_records,
             encoding=reading.encoding,
             separator=separator,
+            include=reading.include,
         )
 
 
@@ -76,13 +81,13 @@ def records_at(inputs: Sequence[InputLocations], places: Collection[Origin], mos
     found: dict[Origin, object] = {}
     by_file: dict[tuple[int, LocatedFile], set[Origin]] = {}
     distinct = list(dict.fromkeys(inputs))
+    by_name: dict[str, list[tuple[int, LocatedFile]]] = {}
+    for number, located in enumerate(distinct):
+        for file in located.files:
+            by_name.setdefault(file.name, []).append((number, file))
     for place in places:
-        holders = [
-            (number, file)
-            for number, located in enumerate(distinct)
-            for file in located.files
-            if f"{place.file}/".startswith(f"{file.name}/")  # A member's name starts with its archive's.
-        ]
+        names = accumulate(place.file.split("/"), "{}/{}".format)  # A member's name starts with its archive's.
+        holders = [holder for name in names for holder in by_name.get(name, ())]
         if len(holders) == 1:
             by_file.setdefault(holders[0], set()).add(place)
         else:
@@ -106,8 +111,13 @@ def _read(
         raise Error(f"{file.url} {'is gone' if entry is None else 'has changed'}")
     mapper: Mapper = TextMapper(located.text_key) if located.text_key else _Examples(located.expected_fields)
     mapper = Projection.of_all_fields(mapper) if located.is_transformed else mapper
-    reading = Reading(encoding=located.encoding, separator=located.separator, on_error="skip")
-    stored = StoredFile(file.name, file.url, file.size, file.stamp)
+    reading = Reading(encoding=located.encoding, separator=located.separator, include=located.include, on_error="skip")
+    stored: InputFile = StoredFile(file.name, file.url, file.size, file.stamp)
+    if located.include:
+        globs = Globs(located.include)
+        stored = CodeFile(
+            file.name, file.url, file.size, file.stamp, True, globs, located.encoding, tree_path=file.tree_path
+        )
     left = set(wanted)
     place = Origin("", 0)
     with closing(cut_into_chunks(stored, mapper, reading, peeking=False)) as chunks:
@@ -117,16 +127,19 @@ def _read(
                 for _, record in records(fragment):
                     if place in left:
                         left.remove(place)
-                        yield (
-                            place,
-                            replace_surrogates(record.record)[0] if isinstance(record, MayHaveSurrogates) else record,
-                        )
+                        yield place, _plain(record)
                     place = Origin(place.file, place.record + 1)
             most_bytes -= chunk.size
             if not left or most_bytes < 0:
                 break
     why = "it lies too far into its file" if most_bytes < 0 else "its file cannot be read up to there"
     yield from ((place, Unreachable(why)) for place in left)
+
+
+def _plain(record: object) -> object:
+    if isinstance(record, Skip):
+        return Unreachable("it was not read as text")
+    return replace_surrogates(record.record)[0] if isinstance(record, MayHaveSurrogates) else record
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@
 
 given.py          find_files: tells paths from datasets, tables and documents
 paths.py          expands a path, folder, glob or brace range
+code.py           find_code: the files that --include takes, in place of all the rules here
 tree.py           what lies beside and above the files
 layouts.py        leaves out the files that the tool which wrote a folder would not read
 delta_log.py      the program that reads a Delta table's log with `deltalake`

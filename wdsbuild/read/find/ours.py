@@ -3,7 +3,7 @@
 import json
 import posixpath
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -45,6 +45,14 @@ def is_store(folder: str) -> bool:
 def is_dataset(folder: str) -> bool:
     """Whether `folder` holds a finished dataset."""
     return bool(_DATASET_HEAD.match(_head(folder, "manifest.json")))
+
+
+def marks_a_build(path: str, head: Callable[[int], bytes]) -> bool:
+    """Whether a file shows that its folder is a store or a dataset, finished or not. `head` gives its first bytes."""
+    if not f"/{path}".endswith(("/build.json", "/manifest.json")):
+        return False
+    start = head(_HEAD_BYTES)
+    return any(known.match(start) for known in (_CLAIM_HEAD, _DATASET_HEAD, _STORE_HEAD))
 
 
 def output_at(name: str, folder: str) -> StoreFolder | TextDataset | None:

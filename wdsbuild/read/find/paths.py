@@ -37,6 +37,7 @@ _LONGEST_NAME_BYTES = 255
 _MOST_DIGITS = 1000
 """`int` refuses a very long number."""
 _BRACES = re.compile(r"\{[^{}]*(,|\.\.)[^{}]*\}")
+_WILDCARD = re.compile(r"[*?\[]")
 _OF_A_BUILD = re.compile(
     r"(-\d{6}\.(tar|tar\.gz|parquet|arrow)|manifest\.jsonl?|\.wids\.json|/README\.md|/tokenizer/[^/]*"
     r"|/(build|run|index|funnel|state|dataset_info|dataset_dict)\.json)$"
@@ -64,32 +65,64 @@ def identity(url: str) -> str:
 
 def expand(path: str, exclude: Sequence[str], tree: Tree) -> list[Found]:
     """What `path` stands for. A name that exists is never taken for a pattern."""
-    if not path or "\0" in path:
-        raise Missing(f"{path!r} is not a path. Name a file, a folder or a URL.")
-    url = storage.absolute("/dev/stdin" if path == "-" else path)
+    url = _url_of(path)
     braced = _BRACES.search(path)
     http = storage.is_http(url)
     found: list[Found]
     if http and not braced and (output := _output_over_http(path, url)):
         found = _found_in(path, output.files(path)) if isinstance(output, TextDataset) else [output]
     elif not (braced and http) and (entry := _stat(url)):
-        found = _found_in(path, _folder(path, url, exclude, tree)) if entry.is_folder else [_file(path, entry)]
+        found = _found_in(path, _folder(path, url, exclude, tree)) if entry.is_folder else [as_file(path, entry)]
     elif braced and (paths := _brace_expansion(path)) != [path]:
         return [item for found in expand_all(paths, exclude, tree) for item in found]
-    elif not http and re.search(r"[*?\[]", path):
+    elif not http and _WILDCARD.search(path):
         found = _found_in(path, _glob(path, exclude, tree))
         if not found:
-            raise Missing(f"Nothing matches {path:.300}. Check the pattern.")
-    elif http:
-        raise Missing(f"{path}: not found (404). Check the address; over HTTP, name each file or use a {{0..9}} range.")
+            raise _missing(path)
     else:
-        raise Missing(f"{path:.300}: no such file or folder. Check the path.")
+        raise _missing(path)
     # A shell's `out/*` names folders such as _temporary too, which may well be empty.
     if all(isinstance(item, str) for item in found) and not filetypes.is_companion_folder(storage.basename(url)):
         refuse_part(_shown(path), url)
         others = f" (passed over: {listing(filetypes.explained(str(name)) for name in found)})" if found else ""
-        raise InputError(f"{path} holds no data files{others}. Their names must end with {filetypes.suffix_advice()}.")
+        raise InputError(
+            f"{path} holds no data files{others}. Their names must end with {filetypes.suffix_advice()}. "
+            "To read other files, such as code, as a document each, pass a pattern such as --include '*.py'."
+        )
     return found
+
+
+def named_entries(path: str) -> list[tuple[str, Entry]]:
+    """The files and folders that `path` names, as a shell would expand it, each with its name."""
+    url = _url_of(path)
+    braced = _BRACES.search(path)
+    if not (braced and storage.is_http(url)) and (entry := _stat(url)):
+        return [(path, entry)]
+    if braced and (paths := _brace_expansion(path)) != [path]:
+        return [named for own in storage.map_stats(path, named_entries, paths) for named in own]
+    if not storage.is_http(url) and _WILDCARD.search(path):
+        plain = url if storage.scheme(path) else os.path.expanduser(path)
+        matches = sorted(storage.storage_of(plain).glob(plain), key=natural)
+        entries = storage.map_stats(plain, storage.stat, list(map(storage.absolute, matches)))
+        if found := [(match, entry) for match, entry in zip(matches, entries) if entry]:
+            return found
+    raise _missing(path)
+
+
+def _url_of(path: str) -> str:
+    if not path or "\0" in path:
+        raise Missing(f"{path!r} is not a path. Name a file, a folder or a URL.")
+    return storage.absolute("/dev/stdin" if path == "-" else path)
+
+
+def _missing(path: str) -> Missing:
+    if storage.is_http(path):
+        return Missing(
+            f"{path}: not found (404). Check the address; over HTTP, name each file or use a {{0..9}} range."
+        )
+    if _WILDCARD.search(path):
+        return Missing(f"Nothing matches {path:.300}. Check the pattern.")
+    return Missing(f"{path:.300}: no such file or folder. Check the path.")
 
 
 def _found_in(path: str, found: Iterable[Found]) -> list[Found]:
@@ -137,7 +170,7 @@ def _shown(name: str) -> str:
     return printable(redact(name))
 
 
-def _file(name: str, entry: Entry, fault: str | None = None) -> StoredFile:
+def as_file(name: str, entry: Entry, fault: str | None = None) -> StoredFile:
     # /dev/stdin and /dev/fd/N are other files in another process.
     private = entry.url.startswith(("/dev/std", "/dev/fd/", "/proc/", "memory://"))
     portable = entry.stamp is not None and not private
@@ -244,7 +277,7 @@ def _files(name: str, entries: dict[str, Entry]) -> Iterator[Found]:
                 if lost := [file for file in files if file not in entries]:
                     raise InputError(f"{name} lacks {listing(lost)}, which state.json lists. Save the dataset again.")
                 split = _saved_split(parent, entries)
-                yield from (replace(_file(posixpath.join(name, file), entries[file]), split=split) for file in files)
+                yield from (replace(as_file(posixpath.join(name, file), entries[file]), split=split) for file in files)
                 saved.update(files)
             if path not in saved and not filetypes.is_clutter(path):
                 yield _shown(shown)
@@ -258,11 +291,11 @@ def _choose(name: str, path: str, entry: Entry, any_suffix: bool = False) -> Fou
     if filetypes.is_clutter(path) or entry.stamp is None:
         return _shown(name)
     if posixpath.basename(path) == filetypes.UNCOMMITTED:
-        return _file(name, entry, _UNCOMMITTED) if entry.size else _shown(name)
+        return as_file(name, entry, _UNCOMMITTED) if entry.size else _shown(name)
     if named.kind or named.compressed or any_suffix or filetypes.is_web_archive(path):
-        return _file(name, entry)
+        return as_file(name, entry)
     head = storage.read(entry.url, 0, min(entry.size, HEAD_BYTES)) if named.bare and entry.size else b""
-    return _file(name, entry) if filetypes.by_magic(head) or filetypes.looks_like_json(head) else _shown(name)
+    return as_file(name, entry) if filetypes.by_magic(head) or filetypes.looks_like_json(head) else _shown(name)
 
 
 def _saved_split(folder: str, entries: dict[str, Entry]) -> str | None:

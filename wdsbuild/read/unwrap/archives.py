@@ -17,7 +17,7 @@ from typing import IO
 
 from wdsbuild.errors import BadData
 from wdsbuild.read.chunks import ByteCounter
-from wdsbuild.read.unwrap.streams import FETCH_AGAIN, ByteReader, cut_short, damaged
+from wdsbuild.read.unwrap.streams import FETCH_AGAIN, ByteReader, cut_short, damaged, decompress
 
 Member = tuple[str, ByteReader | None]
 """A name and its content. What is passed over, such as a link, has none; folders are left out."""
@@ -132,14 +132,16 @@ def zip_members(file: IO[bytes], counter: ByteCounter, check_name: Callable[[str
             if stat.S_ISLNK(unix_mode):
                 yield entry.filename, None
             elif entry.file_size or not entry.filename.endswith("/"):
-                yield entry.filename, ByteReader(_unzip(archive, entry, counter))
+                content = ByteReader(_unzip(archive, entry, counter))
+                is_bzip2 = entry.compress_type == zipfile.ZIP_BZIP2
+                yield entry.filename, ByteReader(decompress(content, "bzip2")) if is_bzip2 else content
 
 
 def _unzip(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, counter: ByteCounter) -> Iterator[bytes]:
     if entry.flag_bits & _ZIP_ENCRYPTED:
         raise BadData("it is encrypted. Unpack the archive first")
-    # zipfile puts no bound on what one read of bzip2 or LZMA inflates to. So bzip2 is handed on as it is, to be
-    # recognised like any compressed member, and LZMA is read in small steps.
+    # zipfile puts no bound on what one read of bzip2 or LZMA inflates to. So bzip2 is handed on as it is, for the
+    # caller to inflate, and LZMA is read in small steps.
     step = _LZMA_READ_BYTES if entry.compress_type == zipfile.ZIP_LZMA else _ZIP_READ_BYTES
     if entry.compress_type == zipfile.ZIP_BZIP2:
         entry = copy.copy(entry)
