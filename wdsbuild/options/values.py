@@ -66,6 +66,10 @@ def fraction(value: object) -> float:
     return _real(value, lambda number: 0 <= number < 1, "a share from 0 up to, but not including, 1")
 
 
+def rate(value: object) -> float:
+    return _real(value, lambda number: 0 <= number <= 1, "a share from 0 to 1")
+
+
 def weight(value: object) -> float:
     return _real(value, lambda number: number > 0, "a weight above 0")
 
