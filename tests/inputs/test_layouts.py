@@ -258,8 +258,6 @@ def test_members_that_only_share_a_name(folder):
 @pytest.mark.parametrize(
     ("name", "data", "words"),
     [
-        ("a.warc.wet.gz", gz(b"WARC/1.0\r\nWARC-Type: warcinfo\r\n"), "WARC or WET"),
-        ("a.warc", b"WARC/1.1\r\nWARC-Type: warcinfo\r\n", "WARC or WET"),
         ("a.jsonl.lz4", b"\x04\x22\x4d\x18....", "LZ4"),
         ("part-0.snappy.orc", b"ORC\x11\0\0", "ORC"),
         ("a.xlsx", zipped({"[Content_Types].xml": b"<a/>"}), "Office"),

@@ -170,7 +170,7 @@ def _file_claim(file: InputFile) -> FileClaim:
         stamp = digest(redact(file.url), evidence) if evidence else None
     if stamp is None:
         stamp = unrepeatable()
-    name = storage.basename(file.url) if file.url else file.name
+    name = file.tree_path or (storage.basename(file.url) if file.url else file.name)
     # Its partitions are fields of its records, so their values and types are part of what it is.
     name = "".join(f"{key}={value!r}/" for key, value in file.partitions.items()) + name
     return name.encode(errors="backslashreplace").decode(), file.size, stamp

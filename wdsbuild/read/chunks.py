@@ -27,12 +27,14 @@ class Fragment(ABC):
     """False if each record is a bare text."""
     has_cells: ClassVar[bool] = False
     """True if each value is a text, which may spell a number."""
+    known_fields: ClassVar[tuple[str, ...]] = ()
+    """The fields of every record, if the format decides them."""
 
     @abstractmethod
     def records(self, text_key: str | None) -> Iterator[tuple[int, object]]:
-        """Each record, with an offset for `place`. It may be wrapped in MayHaveSurrogates. A bad one is a BadData.
+        """Each record, with an offset for `place`. It may be wrapped in MayHaveSurrogates or NoDocument.
 
-        Given `text_key`, a record may be reduced to the string at that path.
+        A bad one is a BadData. Given `text_key`, a record may be reduced to the string at that path.
         """
 
     @abstractmethod

@@ -79,7 +79,8 @@ def _items(
             yield from _Walk(file, mapper, reading, counter).items(peeking)
         else:
             contents = file.contents(mapper, counter, peeking)
-            yield from require_expected_field(contents, mapper) if file.part is None else contents
+            is_checked = file.part is None and not reading.include
+            yield from require_expected_field(contents, mapper) if is_checked else contents
     except BadData as fault:
         yield Problem(sentence(file.name, fault))
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from wdsbuild.read.formats import arrow, delimited, jsontext, plaintext
+from wdsbuild.read.formats import arrow, delimited, html, jsontext, plaintext, warc
 from wdsbuild.read.formats.base import Format
 from wdsbuild.read.unwrap import streams
 from wdsbuild.read.unwrap.streams import FileType, match_magic
@@ -13,6 +13,9 @@ JSON = jsontext.JSON
 JSONL = jsontext.JSONL
 TEXT = plaintext.TEXT
 DAT = plaintext.DAT
+WARC = warc.WARC
+HTML = html.HTML
+"""It is not in FILE_TYPES: a page that lies among data files is no data. See `is_page`."""
 TAR = FileType(
     name="tar",
     suffixes=("tar", "tgz", "txz", "tbz", "tbz2", "tzst"),
@@ -30,6 +33,7 @@ FILE_TYPES: list[FileType] = [
     arrow.PARQUET,
     arrow.ARROW,
     arrow.ARROW_STREAM,
+    WARC,
     TAR,
     ZIP,
 ]
@@ -81,7 +85,6 @@ _WORK_FOLDER = re.compile(
     r"__MACOSX|__pycache__|_temporary|_delta_log|_change_data|_spark_metadata|\.spark-staging-.*|\.hive-staging.*"
     r"|[0-9a-f.]+\.incomplete"
 )
-_WEB_ARCHIVE = re.compile(rb"WARC/\d\.\d+\r?\n[\w-]+:")
 _JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*"|\s*\[\s*"')
 _MARKUP = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype |html|\?xml|mediawiki)", re.IGNORECASE)
 _ERROR_PAGE = re.compile(rb"<(!doctype html|html|error)\b", re.IGNORECASE)
@@ -147,6 +150,12 @@ def is_source_code(path: str) -> bool:
     return bool(_SOURCE_NAME.search(without_compression(path)))
 
 
+def is_page(path: str) -> bool:
+    """Whether a file is named as a web page."""
+    _, dot, suffix = without_compression(path).rpartition(".")
+    return bool(dot) and suffix.lower() in HTML.suffixes
+
+
 def is_suffix(word: str) -> bool:
     return word in _COMPRESSED or _with_suffix(word) is not None
 
@@ -184,8 +193,6 @@ def why_not_a_document(head: bytes) -> str | None:
     """Why a file that starts with `head` is no document, though it is text."""
     if head.startswith(b"version https://git-lfs"):
         return "this is a Git LFS pointer, not the data. Run `git lfs pull`"
-    if _WEB_ARCHIVE.match(head):
-        return "this is a WARC or WET file of a web crawl. Convert it to JSON Lines first, as with warcio or datatrove"
     return None
 
 

@@ -14,9 +14,9 @@ from wdsbuild.read.attributes import MEASURES, are_plain
 from wdsbuild.read.batch import OVER_LIMIT, Batch, Step, merge_attributes, run_steps
 from wdsbuild.read.chunks import Chunk, Fragment, Notice, PassedOver, Problem, sentence
 from wdsbuild.read.cut import cut_into_chunks
-from wdsbuild.read.documents import MAX_PROBLEMS, Content, Tally
+from wdsbuild.read.documents import MAX_PROBLEMS, Content, Skip, Tally
 from wdsbuild.read.files import InputFile
-from wdsbuild.read.formats.records import MayHaveSurrogates, all_texts, records, replace_surrogates
+from wdsbuild.read.formats.records import MayHaveSurrogates, NoDocument, all_texts, records, replace_surrogates
 from wdsbuild.read.mappers import Mapper, Projection, as_fields, field, fields_of, is_null, matching, text_key_of
 from wdsbuild.read.partitions import Partitions, partitions_of, with_partitions
 
@@ -173,11 +173,17 @@ class Parser:
         if self.kept_fields and (plain := self._with_plain_columns(batch, fragment)):
             return plain, None
 
+        if self.reading.include:  # A file that is left out has these fields too, and a folder is no partition.
+            batch.notes = Tally(found_fields=["path", "repo", self.reading.text_key])
+        elif fragment.known_fields:
+            batch.notes = Tally(found_fields=sorted(fragment.known_fields))
         batch.mapper = self.mapper
         batch.kept_fields = self.kept_fields
         batch.stops_at_fault = self.reading.on_error != "skip"
         # The name of an archive's member may have partitions of its own.
-        partitions = partitions_of([fragment.name])[0] | partitions if text_key is None else {}
+        partitions = (
+            partitions_of([fragment.name])[0] | partitions if text_key is None and not self.reading.include else {}
+        )
         whole = fragment.all_records() if text_key is None else None
         places = []
         if whole is not None:
@@ -231,7 +237,8 @@ class Parser:
         if id_key:
             batch.ids = [_id_of(record, id_key) for record in batch.records]
         surrogates = {}
-        if any(issubclass(kind, MayHaveSurrogates | BadData) for kind in set(map(type, batch.records))):
+        kinds = set(map(type, batch.records))
+        if any(issubclass(kind, MayHaveSurrogates | NoDocument | Skip | BadData) for kind in kinds):
             batch, cleaned = batch.apply(self._clean)
             batch.records = [record for record, _ in cleaned]
             surrogates = {position: found for position, (_, found) in zip(batch.positions(), cleaned) if found}
@@ -253,14 +260,18 @@ class Parser:
         return batch
 
     def _with_partitions(self, record: object, partitions: Partitions) -> object:
+        if isinstance(record, NoDocument):
+            return record
         if isinstance(record, MayHaveSurrogates):
             return MayHaveSurrogates(with_partitions(record.record, partitions, self.reading.text_key))
         return with_partitions(record, partitions, self.reading.text_key)
 
     def _clean(self, record: object) -> tuple[object, int]:
         """A record without lone surrogates, and how many were replaced."""
-        if isinstance(record, BadData):
+        if isinstance(record, BadData | Skip):
             raise record
+        if isinstance(record, NoDocument):
+            raise Skip(record.reason, record.detail)
         if not isinstance(record, MayHaveSurrogates):
             return record, 0
         # Where only the text is used, surrogates in the other fields do not count.
@@ -271,7 +282,7 @@ class Parser:
 def _id_of(record: object, key: str) -> str | None:
     """The field at `key` as text: a string as it is, and any other value as JSON."""
     try:
-        value = field(record.record if isinstance(record, MayHaveSurrogates) else record, key)
+        value = field(record.record if isinstance(record, MayHaveSurrogates | NoDocument) else record, key)
         value, _ = replace_surrogates(value)
     except (KeyError, BadData, RecursionError):
         return None

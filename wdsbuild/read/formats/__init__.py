@@ -15,5 +15,8 @@ separators.py       notices a text file that seems to need a separator
 arrow.py            Parquet and Arrow
 arrow_batches.py    reads them with pyarrow, in small record batches
 arrow_values.py     decodes Arrow's JSON and map values
+warc.py             WARC and WET files of a crawl
+http.py             the HTTP responses in them
+html.py             a page's charset and main text, and .html files
 shards.py           our own tar and MDS shards of text
 """

@@ -85,6 +85,9 @@ def _count_lacking(fragment: Fragment, mapper: Mapper, fields: dict[str, None]) 
     count = 0
     if not fragment.has_fields and text_key is not None:
         return None
+    if fragment.known_fields:  # Decoding would be costly.
+        fields |= dict.fromkeys(fragment.known_fields)
+        return None if matching(fragment.known_fields, mapper.expected_fields) else MAX_SEARCHED_RECORDS
     if text_key is not None and fragment.size > LONG_BYTES and all_texts(fragment, text_key):
         return None
     for _, decoded in islice(records(fragment, text_key), MAX_SEARCHED_RECORDS):

@@ -16,6 +16,16 @@ class MayHaveSurrogates:
     record: object
 
 
+@dataclass(slots=True)
+class NoDocument:
+    """A record that its format drops, such as a crawl's error page. The ledger counts it under `reason`."""
+
+    record: dict[str, object]
+    """The fields that it has all the same."""
+    reason: str
+    detail: str | None = None
+
+
 def records(fragment: Fragment, text_key: str | None = None) -> Iterator[tuple[int, object]]:
     """Each record, with its position, as `Fragment.records` describes."""
     return fragment.records(text_key)
