@@ -127,12 +127,9 @@ def _quality_rules(texts: Sequence[str], tokens: Tokens, english: Flags) -> Rule
     yield "too few tokens with letters", with_letters < minimum
 
     stop_words = np.zeros(len(texts), np.int64)
-    for stop_word in _STOP_WORD_HASHES:
+    for stop_word in Tokens(STOP_WORDS).hashes:
         stop_words += np.logical_or.reduceat(tokens.hashes == stop_word, tokens.bounds[:-1])
     yield "too few stop words", english & (stop_words < MIN_STOP_WORDS)
-
-
-_STOP_WORD_HASHES = Tokens(STOP_WORDS).hashes
 
 
 def _bullet_and_ellipsis_shares(text: str) -> tuple[float, float]:

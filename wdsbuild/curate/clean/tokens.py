@@ -4,6 +4,7 @@ FineWeb ran its rules on spaCy's tokens, so the thresholds suit those. Here a ma
 part of a word or a token of its own.
 """
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from functools import cache, cached_property
@@ -34,6 +35,7 @@ _KIND_OF_MARK = {
 _KINDS = np.zeros(0x110000, np.uint8)
 
 _MARGIN = "\n" * 8  # Round the pages, so that every character has neighbours.
+_URL_AFTER_SCHEME = re.compile(r"://\S*[\w/]")
 _HASH_BASE = 0x9E3779B97F4A7C15
 
 
@@ -45,7 +47,7 @@ class Tokens:
         self._points = np.frombuffer(joined.encode("utf-32-le", "surrogatepass"), np.uint32)
         self._kinds = _kinds_of(self._points)
         self._printing = self._kinds != _SPACE
-        continues = _continues_token(self._kinds)
+        continues = _continues_token(joined, self._kinds)
         self._starts = np.flatnonzero(self._printing & ~continues)
         lasts = np.flatnonzero(self._printing[:-1] & ~continues[1:])
         self.lengths: Integers = lasts + 1 - self._starts
@@ -90,7 +92,7 @@ class Tokens:
         return np.maximum.reduceat(self._kinds, self._starts)
 
 
-def _continues_token(kinds: NDArray[np.uint8]) -> Flags:
+def _continues_token(text: str, kinds: NDArray[np.uint8]) -> Flags:
     """For each character, whether it belongs to the same token as the one before it."""
     in_word = kinds >= _SIGN
     marks = np.flatnonzero(~in_word & (kinds != _SPACE))
@@ -113,6 +115,8 @@ def _continues_token(kinds: NDArray[np.uint8]) -> Flags:
     joins |= (mark == _HYPHEN) & ~(before_letter | between_digits | in_run)  # F-16, -5
     joins |= (mark == _SLASH) & ~before_letter  # 24/7
     in_word[marks[joins]] = True
+    for url in _URL_AFTER_SCHEME.finditer(text):
+        in_word[url.start() : url.end()] = True
 
     continues = np.zeros(len(kinds), bool)
     continues[1:] = in_word[1:] & in_word[:-1]
@@ -124,7 +128,7 @@ def _continues_token(kinds: NDArray[np.uint8]) -> Flags:
 def _kinds_of(points: NDArray[np.uint32]) -> NDArray[np.uint8]:
     kinds = _KINDS.take(points)
     if not kinds.all():
-        for point in np.unique(points[kinds == _UNSEEN]).tolist():
+        for point in set(points[kinds == _UNSEEN].tolist()):
             _KINDS[point] = _kind_of(chr(point))
         kinds = _KINDS.take(points)
     return kinds
