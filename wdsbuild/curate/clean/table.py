@@ -5,10 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from wdsbuild.curate.clean.base import Cleaner
+from wdsbuild.curate.clean.blocklist import Blocklist
 from wdsbuild.curate.clean.c4 import C4
+from wdsbuild.curate.clean.classifier import Classifier
 from wdsbuild.curate.clean.fineweb import FineWeb
 from wdsbuild.curate.clean.gopher import Gopher
 from wdsbuild.curate.clean.language import Language
+from wdsbuild.curate.clean.pii import Pii
 from wdsbuild.errors import UsageError
 
 WEB = "web"
@@ -30,10 +33,13 @@ class Kind(NamedTuple):
 
 
 CLEANERS: dict[str, Kind] = {
+    BLOCKLIST: Kind(lambda files, memory: Blocklist.read(files[0], memory), "FILE", "not blocklist"),
     LANGUAGE: Kind(lambda codes, memory: Language.of(codes), "CODES", "language in {}"),
     "gopher": Kind(lambda values, memory: Gopher(), passes="not gopher"),
     "c4": Kind(lambda values, memory: C4(), passes="not c4", rewrites=True),
     "fineweb": Kind(lambda values, memory: FineWeb(), passes="not fineweb"),
+    CLASSIFIER: Kind(lambda models, memory: Classifier.load(models[0]), "MODEL:LABEL"),
+    "pii": Kind(lambda values, memory: Pii(), rewrites=True),
 }
 """In the order in which they run, which is FineWeb's. Each is imported only if it is used."""
 
