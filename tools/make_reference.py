@@ -83,7 +83,7 @@ def keywords_module():
     of_build = [name for name in OPTIONS if name not in tokenize_options()]
     classes = {
         "ReaderKeywords(TypedDict": [*(keyword(name) for name in reader_options()[:-1]), "limit: int | str | None"],
-        "StreamKeywords(ReaderKeywords": map(keyword, of_tokenizer),
+        "StreamKeywords(ReaderKeywords": map(keyword, [*of_tokenizer, "split_seed"]),
         "TokenizeKeywords(TypedDict": ["config: Location | None", *map(keyword, tokenize_options())],
         "BuildKeywords(TokenizeKeywords": map(keyword, of_build),
     }

@@ -44,6 +44,14 @@ class LongText:
         portions = str(self._utf8[self._byte_offsets[first] : self._byte_offsets[last]], "utf-8")
         return portions[start - skipped : stop - skipped]
 
+    def part(self, start: int, stop: int) -> "LongText":
+        """The characters from `start` to `stop`, which share this text's bytes."""
+        return LongText(memoryview(self._utf8)[self._byte_offset(start) : self._byte_offset(stop)])
+
+    def _byte_offset(self, character: int) -> int:
+        portion = bisect_right(self._character_offsets, character) - 1
+        return self._byte_offsets[portion] + len(self[self._character_offsets[portion] : character].encode())
+
     def __reduce__(self) -> tuple[type["LongText"], tuple[bytes]]:
         return LongText, (bytes(self._utf8),)
 

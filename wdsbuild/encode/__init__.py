@@ -3,6 +3,7 @@
     record ─▶ the encoder's mapper ─▶ content ─▶ Encoder.encode ─▶ Rows
 
 encoder.py   Encoder, the encoders of text and of raw records, and the table that chooses one
+fim.py       --fim: the encoder of text in fill-in-the-middle order
 examples.py  the encoders of fine-tuning examples and of preference pairs
 template.py  --template and --completion: a record's fields, filled into text, as an Example
 chat/        --chat: a conversation, rendered by a chat template, as an Example

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from wdsbuild.encode.examples import ExampleEncoder, ExampleMapper, PairEncoder
+from wdsbuild.encode.fim import FimEncoder, sentinels_of
 from wdsbuild.encode.own_text import text_of_values
 from wdsbuild.encode.template import TemplateMapper
 from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
@@ -199,10 +200,18 @@ def _template(options: Recipe, tokenizer: Tokenizer, handled_fields: Sequence[st
     return ExampleEncoder(tokenizer, mapper, has_masks=options.completion is not None) if mapper else None
 
 
+def _fim(options: Recipe, tokenizer: Tokenizer, handled_fields: Sequence[str]) -> Encoder | None:
+    if not options.fim:
+        return None
+    # A store holds the cuts, so their seed is the one that a store records.
+    return FimEncoder(tokenizer, options.fim, sentinels_of(tokenizer, options.fim_tokens), options.split_seed)
+
+
 ENCODERS: list[Callable[[Recipe, Tokenizer, Sequence[str]], Encoder | None]] = [
     _pairs,
     _chat,
     _template,
+    _fim,
     lambda options, tokenizer, handled_fields: TextEncoder(tokenizer),
 ]
 """Each gives its encoder, or None if the options do not ask for it. The first that gives one is used."""

@@ -11,6 +11,7 @@ from typing import Unpack
 
 import numpy as np
 
+from wdsbuild.encode.encoder import Encoder, encoder_for
 from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
 from wdsbuild.errors import InputError, UsageError, listing
 from wdsbuild.loading.arguments import checked
@@ -27,7 +28,7 @@ from wdsbuild.read.documents import Tally, text_of
 from wdsbuild.read.files import InputFile
 from wdsbuild.read.parser import ALL, Limits, refuse_lacking_fields
 from wdsbuild.reader import Reader, add_and_warn, parser_for, plain_limit
-from wdsbuild.rows import IDS, Array, Rows
+from wdsbuild.rows import IDS, Array
 
 # Sharing out an input's documents between ranks, and between each rank's DataLoader workers.
 
@@ -162,6 +163,7 @@ def _as_no_worker() -> Iterator[None]:
 
 
 _TOKENIZER_OPTIONS = ("bos", "eos", "allow_special", "engine")
+_FIM_OPTIONS = ("fim", "fim_tokens", "split_seed")
 
 
 def stream(
@@ -191,12 +193,12 @@ def stream(
         shift: yield (input, label) pairs of `seq_len` tokens each, cut from contexts that are one longer.
         rank: this process's number, from 0. By default it comes from torch.distributed, RANK, or JAX.
         world_size: how many processes share the documents. Pass it together with `rank`, or neither.
-        options: those of `Reader` and of `Tokenizer`.
+        options: those of `Reader` and of `Tokenizer`; and `fim`, with `fim_tokens` and `split_seed`.
 
     >>> [context.tolist() for context in stream([{"text": "ab"}, {"text": "cdef"}], "bytes", seq_len=4)]
     [[97, 98, 256, 99], [100, 101, 102, 256]]
     """
-    given = parsing.parse(options, (*reader_options(), *_TOKENIZER_OPTIONS))
+    given = parsing.parse(options, (*reader_options(), *_TOKENIZER_OPTIONS, *_FIM_OPTIONS))
     limit = plain_limit(given.get("limit", {}), "A stream")
     tokenizer_options = {name: given[name] for name in _TOKENIZER_OPTIONS if name in given}
     if isinstance(tokenizer, Tokenizer) and tokenizer_options:
@@ -204,6 +206,8 @@ def stream(
         raise UsageError(f"A Tokenizer has its own {names}. Pass that when you make it, or pass its name.")
     if tokenizer == "none":
         raise UsageError("A stream needs a tokenizer. For the texts themselves, use wdsbuild.Reader.")
+    for name in given.keys() & _FIM_OPTIONS if "fim" not in given else ():
+        raise UsageError(f"In a stream, {name} needs fim.")
     seq_len = checked("seq_len", seq_len, values.positive)
     shift = checked("shift", shift, values.flag)
     return _Contexts(
@@ -213,7 +217,10 @@ def stream(
         seed=checked("seed", seed, values.whole),
         ranks=Ranks.find(rank, world_size),
         inputs=SharedInputs(inputs, Reading.of(given), limit),
-        tokenizer=tokenizer if isinstance(tokenizer, Tokenizer) else Tokenizer(tokenizer, **tokenizer_options),
+        encoder=encoder_for(
+            Recipe.of(given),
+            tokenizer if isinstance(tokenizer, Tokenizer) else Tokenizer(tokenizer, **tokenizer_options),
+        ),
     )
 
 
@@ -223,7 +230,7 @@ class _Contexts:
     def __init__(
         self,
         inputs: SharedInputs,
-        tokenizer: Tokenizer,
+        encoder: Encoder,
         width: int,
         shift: bool,
         shuffle_buffer: int,
@@ -231,7 +238,7 @@ class _Contexts:
         ranks: Ranks,
     ) -> None:
         self._inputs = inputs
-        self._tokenizer = tokenizer
+        self._encoder = encoder
         self._width = width
         self._shift = shift
         self._shuffle_buffer = shuffle_buffer
@@ -267,8 +274,7 @@ class _Contexts:
     def _contexts(self, rank: Consumer, worker: Consumer | None) -> Iterator[Array]:
         buffer = Buffer(self._width)
         for texts in filter(None, self._inputs.texts(rank, worker)):
-            ids, lengths = self._tokenizer.encode_documents(texts)
-            buffer.add_rows(Rows({IDS: ids}, lengths))
+            buffer.add_rows(self._encoder.encode(texts))
             if len(buffer) >= self._width:
                 yield from buffer.take_rows().matrix(IDS)
 

@@ -52,6 +52,7 @@ class StreamKeywords(ReaderKeywords, total=False):
     fim: float | None
     fim_tokens: str | None
     engine: Literal["auto", "tokenizers", "gigatoken"] | None
+    split_seed: int | None
 
 
 class TokenizeKeywords(TypedDict, total=False):

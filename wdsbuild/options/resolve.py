@@ -63,6 +63,11 @@ def _recipe_conflicts(recipe: Recipe, given: Given) -> Iterator[str]:
         yield "--concat-text needs a --bos or --eos string to mark where documents meet, such as --eos '<eos>'."
     if recipe.chat and pack in ("concat", "no-wrap"):
         yield f"--pack {pack} would cut conversations. With --chat, leave --pack out, or use best-fit or pad."
+    if recipe.fim and (recipe.chat or recipe.template is not None):
+        yield (
+            f"--fim cuts plain text, and does not go with {'--chat' if recipe.chat else '--template'}. "
+            "Leave it out, or set `fim` only in the [[mix]] table of a source of text."
+        )
     if recipe.split_turns and recipe.train_on != "assistant":
         yield f"--split-turns trains each answer in an example of its own. Leave --train-on {recipe.train_on} out."
     if not recipe.preference and (sides := recipe.field.keys() & {"chosen", "rejected"}):

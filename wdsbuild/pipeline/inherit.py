@@ -26,6 +26,7 @@ def options_brought(sources: Sequence[Source], given: Given) -> Given:
     """The options that a build must have for the stores of its sources, and that are not `given`.
 
     If some stores hold chat and others text, say, the options that differ are added to each source's own instead.
+    So is --fim beside any text, which it must not reach.
     """
     stores = [store for source in sources for store in source.stores]
     if not stores:
@@ -43,16 +44,22 @@ def options_brought(sources: Sequence[Source], given: Given) -> Given:
             for name, asked in (given | source.options).items() if own else ():
                 if name in _exact_options() and masked(asked) != _encoding_of(own[0])[name]:
                     raise _contradiction(own[0], name, _shown(own[0], name), _value(asked))
+            if own and source.files and _option_of(own[0], "fim") and "fim" not in given | source.options:
+                raise UsageError(
+                    f"The store {own[0].name} was made with --fim {_shown(own[0], 'fim')}. Pass that to cut the text "
+                    "beside it too, or give each as a source of a --mix to leave the text whole."
+                )
 
     brought = _options_of((wrapping or stores)[0])
+    per_source = ["fim", "fim_tokens"] if any(source.files for source in sources) else []
     if any(_encoding_of(store)[name] != _encoding_of(stores[0])[name] for store in stores for name in rendering):
-        brought = {name: value for name, value in brought.items() if name not in rendering}
-        for source in sources:
-            own = source.stores
-            for name, value in _options_of(own[0]).items() if own else ():
-                if name in rendering and name not in given:
-                    source.options.setdefault(name, value)
-    return {name: value for name, value in brought.items() if name not in given}
+        per_source = rendering
+    for source in sources:
+        own = source.stores
+        for name, value in _options_of(own[0]).items() if own else ():
+            if name in per_source and name not in given:
+                source.options.setdefault(name, value)
+    return {name: value for name, value in brought.items() if name not in given and name not in per_source}
 
 
 def _refuse_differences(stores: Sequence[OpenStore], names: Sequence[str]) -> None:

@@ -160,10 +160,10 @@ class Tokenizer:
         """The documents' ids end to end, each with its BOS and EOS, and how many each has."""
         rows = self.encode_bare(texts, special=self.allow_special)
         if self.allow_special:
-            rows = list(map(self._without_own_ends, texts, rows))
+            rows = list(map(self.without_own_ends, texts, rows))
         return self._as_documents(rows)
 
-    def _without_own_ends(self, text: Text, row: Ids) -> Ids:
+    def without_own_ends(self, text: Text, row: Ids) -> Ids:
         """The ids of `text` without a BOS at its start, and without an EOS that only white space follows."""
         if self.starts_with_bos(row):
             row = row[1:]
