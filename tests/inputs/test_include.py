@@ -122,7 +122,7 @@ def test_shards_are_the_same_from_anywhere(tree, tmp_path, bucket):
     build(tree, tmp_path / "folder", include="*")
     assert manifest_of(tmp_path / "folder")["ledger"]["documents"]["skipped"] == SKIPPED
     assert_balanced(manifest_of(tmp_path / "folder"))
-    assert list(manifest_of(tmp_path / "folder")["splits"]) == ["train"]
+    assert list(manifest_of(tmp_path / "folder")["splits"]) == ["train", "validation"]
     for path in [*EXPECTED, *OTHERS]:
         storage.write(f"{bucket}/tree/{path}", (tree / path).read_bytes())
     wdsbuild.tokenize(pack(tree, tmp_path / "x.tgz"), tmp_path / "store", include="*", tokenizer="bytes", quiet=True)
@@ -204,7 +204,7 @@ def test_odd_files_do_not_stop_a_build(tmp_path, monkeypatch):
     monkeypatch.setattr(code, "MAX_RECORD_BYTES", 500)
     folder = write(tmp_path / "tree", {os.fsdecode(b"r/caf\xe9.py"): "x" * 200, "r/huge.py": "x" * 501})
     os.mkfifo(folder / "r/pipe.py")
-    build(folder, tmp_path / "out", include="*.py", keep="path")
+    build(folder, tmp_path / "out", include="*.py", keep="path", validation_frac=0)
     assert manifest_of(tmp_path / "out")["ledger"]["documents"]["skipped"] == {"too_large": 1, "unreadable": 1}
     assert paths(folder, "*.py") == paths(pack(folder, tmp_path / "x.tar"), "*.py") == ["r/caf\ufffd.py"]
 
@@ -252,7 +252,7 @@ def test_a_build_is_known_by_its_matching_files_and_their_paths(tree, tmp_path, 
     wdsbuild.build(out=tmp_path / "again", config=tmp_path / "whole/recipe.toml", quiet=True)
     assert digests(tmp_path / "out") == digests(tmp_path / "again") == digests(tmp_path / "whole")
     shutil.move(tree / "c", tree / "d")
-    with pytest.raises(wdsbuild.Error, match="c/bom.py"):
+    with pytest.raises(wdsbuild.Error, match=r"c/bom\.py"):
         build(out=tmp_path / "out", **options)
 
 
@@ -266,8 +266,8 @@ def test_fields_filter_and_group(tmp_path):
         held_out = rows(out, "validation", "txt")
         assert held_out and held_out == [f"{text.split()[0]} {name}" for text in held_out[::2] for name in "ab"]
         (dropped,) = dropped_records(str(out), "filtered", 0, 1)
-        assert (dropped.text, dropped.fields["path"]) == ("r0 test_a", "r0/test_a.py")
-        assert dropped_records(str(out), "binary", 0, 1)[0].file == f"{given}/0.py"
+        assert (dropped["text"], dropped["fields"]["path"]) == ("r0 test_a", "r0/test_a.py")
+        assert dropped_records(str(out), "binary", 0, 1)[0]["file"] == f"{given}/0.py"
 
 
 def test_one_source_of_a_mix_and_a_stream(tree, tmp_path):
@@ -281,6 +281,8 @@ def test_one_source_of_a_mix_and_a_stream(tree, tmp_path):
     text = bytes(token for row in rows(tmp_path / "out") for token in row if token < 256)
     assert b"= 1" in text and b"Rain" in text
     streamed = [
-        list(wdsbuild.stream(given, "bytes", include="*.py")) for given in (tree, pack(tree, tmp_path / "x.tar"))
+        list(wdsbuild.stream(given, "bytes", 1, include="*.py")) for given in (tree, pack(tree, tmp_path / "x.tar"))
     ]
-    assert len(streamed[0]) == 7 and str(streamed[0]) == str(streamed[1])
+    assert [bytes(int(token) for (token,) in own if token < 256).decode() for own in streamed] == [
+        "".join(text for path, text in EXPECTED.items() if path.endswith(".py"))
+    ] * 2

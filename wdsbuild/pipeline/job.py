@@ -27,6 +27,7 @@ from wdsbuild.options.resolve import (
 from wdsbuild.options.table import OPTIONS, VALIDATION, Reading, Recipe, Runtime, flag_of
 from wdsbuild.pipeline.config import Config
 from wdsbuild.pipeline.source import Source, given_sources, naming, validation_splits
+from wdsbuild.read.code import LeftOutFiles
 from wdsbuild.storage.base import root_of
 from wdsbuild.store.manifest import OpenStore
 
@@ -75,7 +76,8 @@ class Job:
     @property
     def input_names(self) -> list[str]:
         """The base name of each file and store."""
-        return [storage.basename(one.url) if one.url else one.name for source in self.sources for one in source.inputs]
+        inputs = (one for source in self.sources for one in source.inputs if not isinstance(one, LeftOutFiles))
+        return [storage.basename(one.url) if one.url else one.name for one in inputs]
 
     @property
     def urls(self) -> list[str]:

@@ -20,6 +20,7 @@ from wdsbuild.read.documents import Skip
 from wdsbuild.read.files import InputFile, StoredFile
 from wdsbuild.read.find.ours import marks_a_build
 from wdsbuild.read.formats.base import MAX_COPY_BYTES
+from wdsbuild.read.formats.records import NoDocument
 from wdsbuild.read.globs import GIT, NOT_INCLUDED, Globs, is_in_git
 from wdsbuild.read.mappers import Mapper
 from wdsbuild.read.unwrap import archives
@@ -47,37 +48,42 @@ _LFS_POINTER = "version https://git-lfs.github.com/spec/"
 
 
 @dataclass(slots=True)
-class Code(Fragment):
-    """The bytes of one file."""
-
+class _TreeFragment(Fragment):
     path: str
-    data: bytes
-    encoding: str | None
+
+    known_fields = ("text", "path", "repo")
 
     def place(self, offset: int) -> str:
         return self.name
+
+    def _fields(self) -> dict[str, object]:
+        return {"path": self.path, "repo": self.path.partition("/")[0] if "/" in self.path else ""}
+
+
+@dataclass(slots=True)
+class Code(_TreeFragment):
+    """The bytes of one file."""
+
+    data: bytes
+    encoding: str | None
 
     def records(self, text_key: str | None) -> Iterator[tuple[int, object]]:
         try:
             text = _text_of(self.data, self.encoding)
         except Skip as skip:
-            yield 0, Skip(skip.reason)
-            return
-        repo = self.path.partition("/")[0] if "/" in self.path else ""
-        yield 0, text if text_key else {"text": text, "path": self.path, "repo": repo}
+            yield 0, NoDocument(self._fields(), skip.reason)
+        else:
+            yield 0, text if text_key == "text" else {"text": text, **self._fields()}
 
 
 @dataclass(slots=True)
-class LeftOut(Fragment):
+class LeftOut(_TreeFragment):
     """A file that is only counted."""
 
     reason: str
 
-    def place(self, offset: int) -> str:
-        return self.name
-
     def records(self, text_key: str | None) -> Iterator[tuple[int, object]]:
-        yield 0, Skip(self.reason)
+        yield 0, NoDocument(self._fields(), self.reason)
 
 
 def _text_of(data: bytes, encoding: str | None) -> str:
@@ -140,15 +146,16 @@ def is_below(path: str, folders: set[str]) -> bool:
 
 @dataclass
 class LeftOutFiles(InputFile):
-    """The files of a source's folders that are never opened, each with its reason.
+    """The files of a source's folders that are never opened.
 
     Its stamp is constant, so that a `git fetch` or a log in the tree does not make a build another one.
     """
 
-    reasons: Iterable[tuple[str, str]] = ()
+    files: Iterable[tuple[str, str, str]] = ()
+    """The name, the path and the reason of each."""
 
     def contents(self, mapper: Mapper, counter: ByteCounter, peeking: bool) -> Iterator[Fragment]:
-        return (LeftOut(shown(name), _FILE_OVERHEAD, reason) for name, reason in self.reasons)
+        return (LeftOut(shown(name), _FILE_OVERHEAD, path, reason) for name, path, reason in self.files)
 
 
 def shown(name: str) -> str:
@@ -229,13 +236,13 @@ class CodeFile(InputFile):
     def _fragment(self, member: _Member) -> Code | LeftOut:
         name = f"{self.name}/{printable(member.name)}" if member.name else self.name
         if member.reason or not member.content:
-            return LeftOut(name, _FILE_OVERHEAD, member.reason or LINK)
+            return LeftOut(name, _FILE_OVERHEAD, member.path, member.reason or LINK)
         head = member.content.peek(_SNIFFED_BYTES)
         if b"\0" in head and not (has_byte_order_mark(head) or (self.encoding and _is_wide(self.encoding))):
-            return LeftOut(name, _FILE_OVERHEAD, BINARY)
+            return LeftOut(name, _FILE_OVERHEAD, member.path, BINARY)
         data = member.content.read(MAX_RECORD_BYTES + 1)
         if len(data) > MAX_RECORD_BYTES:
-            return LeftOut(name, _FILE_OVERHEAD, "too_large")
+            return LeftOut(name, _FILE_OVERHEAD, member.path, "too_large")
         return Code(name, len(data) + _FILE_OVERHEAD, member.path, data, self.encoding)
 
     def _sorted(self, members: Iterator[_Member]) -> Iterator[Fragment]:
@@ -247,7 +254,7 @@ class CodeFile(InputFile):
                 for member in members:
                     if member.content and marks_a_build(member.path, member.content.peek):
                         builds.add(posixpath.dirname(member.path))
-                    held.add(member.path, self._fragment(member))
+                    held.add(self._fragment(member))
                     if held.size >= SORTED_BYTES:
                         yield from held.release(builds)
             except BadData:
@@ -264,12 +271,12 @@ class _HeldFiles:
         self._held: list[tuple[str, int, int, Code | LeftOut]] = []
         self.size = 0
 
-    def add(self, path: str, fragment: Code | LeftOut) -> None:
+    def add(self, fragment: Code | LeftOut) -> None:
         start = self._file.tell()
         if isinstance(fragment, Code):
             self._file.write(fragment.data)
             fragment.data = b""
-        self._held.append((path, start, self._file.tell(), fragment))
+        self._held.append((fragment.path, start, self._file.tell(), fragment))
         self.size += fragment.size
 
     def release(self, builds: set[str]) -> Iterator[Fragment]:
@@ -277,9 +284,9 @@ class _HeldFiles:
         held = sorted(self._held, key=lambda one: in_tree_order(one[0]))
         for index, (path, start, stop, fragment) in enumerate(held):
             if is_below(path, builds):
-                yield LeftOut(fragment.name, _FILE_OVERHEAD, EARLIER_BUILD)
+                yield LeftOut(fragment.name, _FILE_OVERHEAD, path, EARLIER_BUILD)
             elif index + 1 < len(held) and held[index + 1][0] == path and "\ufffd" not in path:
-                yield LeftOut(fragment.name, _FILE_OVERHEAD, "replaced")  # Unpacking keeps the last of one name.
+                yield LeftOut(fragment.name, _FILE_OVERHEAD, path, "replaced")  # As unpacking does.
             elif isinstance(fragment, Code):
                 self._file.seek(start)
                 yield Code(fragment.name, fragment.size, path, self._file.read(stop - start), fragment.encoding)

@@ -16,7 +16,7 @@ from wdsbuild.read.code import CodeFile
 from wdsbuild.read.cut import cut_into_chunks
 from wdsbuild.read.documents import Content, Origin, Skip
 from wdsbuild.read.files import InputFile, StoredFile
-from wdsbuild.read.formats.records import MayHaveSurrogates, records, replace_surrogates
+from wdsbuild.read.formats.records import MayHaveSurrogates, NoDocument, records, replace_surrogates
 from wdsbuild.read.globs import Globs
 from wdsbuild.read.mappers import Mapper, Projection, TextMapper, text_key_of
 from wdsbuild.read.parser import Parser
@@ -137,8 +137,8 @@ def _read(
 
 
 def _plain(record: object) -> object:
-    if isinstance(record, Skip):
-        return Unreachable("it was not read as text")
+    if isinstance(record, NoDocument):
+        return record.record
     return replace_surrogates(record.record)[0] if isinstance(record, MayHaveSurrogates) else record
 
 

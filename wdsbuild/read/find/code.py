@@ -73,7 +73,6 @@ def find_code(given: object, reading: Reading, exclude: Sequence[str] = ()) -> l
             raise UsageError(f"The input {name} is, or is inside, the output or work folder. Choose another --out.")
     if len(stores) < len(named):
         finder.refuse_unmatched(listing(map(shown, names), 3))
-    if finder.left_out:
         finder.files.append(LeftOutFiles("files left out", None, 0, "counted", True, finder.left_out))
     return finder.files
 
@@ -105,13 +104,13 @@ class _Finder:
         self._hidden: dict[Globs, str] = {}
         self._example = ""
         self.files: list[InputFile] = []
-        self.left_out: list[tuple[str, str]] = []
+        self.left_out: list[tuple[str, str, str]] = []
 
     def add_file(self, name: str, entry: Entry) -> None:
         if self._is_new(identity(entry.url)):
             self.files.append(self._file(name, entry, ""))
         else:
-            self.left_out.append((name, "already_read"))
+            self.left_out.append((name, _as_text(storage.basename(entry.url)), "already_read"))
 
     def add_folder(self, name: str, url: str, top: str) -> None:
         """`top` is the start of its files' paths."""
@@ -130,14 +129,14 @@ class _Finder:
             if not (one.is_link or reason == EARLIER_BUILD):
                 self._note(path)
             if reason:
-                self.left_out.append((posixpath.join(name, one.path), reason))
+                self.left_out.append((posixpath.join(name, one.path), path, reason))
             else:
                 wanted.append(one)
         for one, entry in zip(wanted, storage.map_stats(url, partial(_entry, url), wanted)):
+            path = _as_text(posixpath.join(top, one.path))
             if entry is None:
-                self.left_out.append((posixpath.join(name, one.path), _UNREADABLE))
+                self.left_out.append((posixpath.join(name, one.path), path, _UNREADABLE))
             else:
-                path = _as_text(posixpath.join(top, one.path))
                 self.files.append(self._file(posixpath.join(name, one.path), entry, path))
 
     def _is_new(self, real: str) -> bool:
