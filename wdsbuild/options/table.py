@@ -69,7 +69,7 @@ class Recipe(Options):
         False, Stage.READ, READING, "use only the first 1,000 documents")
 
     split_seed: Option[int] = Option(
-        0, Stage.ENCODE, SPLITS, "seeds which documents are held out; a store or --after brings its own",
+        0, Stage.ENCODE, SPLITS, "seeds what is held out, and the cuts of --fim; a store or --after brings its own",
         values.whole, "N")
     limit: Option[dict[str, int]] = Option(
         {}, Stage.READ, READING, "use only the first N documents: of each split or source given, or of one split",
@@ -109,8 +109,8 @@ class Recipe(Options):
         conflicts=_NO_TOKENS)
     fim: Option[float] = Option(
         0.0, Stage.ENCODE, TOKENS, "write this share of the documents in fill-in-the-middle order",
-        values.fraction, "RATE",
-        scope=Scope.SOURCE, conflicts=_NO_TOKENS)
+        values.rate, "RATE",
+        scope=Scope.SOURCE, conflicts=_NO_TOKENS, suits=lambda recipe: not recipe.fine_tuning)
     fim_tokens: Option[str | None] = Option(
         None, Stage.ENCODE, TOKENS, "the sentinels of --fim (default: the tokenizer's own)",
         metavar="PREFIX,SUFFIX,MIDDLE", scope=Scope.SOURCE, tunes="fim")
