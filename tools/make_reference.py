@@ -22,7 +22,7 @@ KEYWORD_TYPES = {
     **dict.fromkeys([values.text, values.encoding, values.separator, values.name], "str"),
     **dict.fromkeys([values.whole, values.positive, values.ngram], "int"),
     **dict.fromkeys([values.count, values.size, values.memory], "int | str"),
-    **dict.fromkeys([values.fraction, values.epochs, values.similarity], "float"),
+    **dict.fromkeys([values.fraction, values.rate, values.epochs, values.similarity], "float"),
     **dict.fromkeys([values.texts, values.names, values.fields], "str | Sequence[str]"),
     **dict.fromkeys([values.subsets, layouts.moved_fields], "str | Sequence[str] | Mapping[str, str]"),
     values.expression: "str | float",
