@@ -103,6 +103,8 @@ class Ledger(msgspec.Struct):
     """The places of the TOP_MATCHES items of the benchmarks that dropped the most documents, and how many."""
     remarks: dict[str, int] = {}
     """How many of the tokenized examples have each remark, such as "unused field: score"."""
+    filtered: dict[str, int] = {}
+    """How many of the filtered records have each detail, such as "gopher: too few words". It may lack some."""
 
 
 FORMAT_VERSION = 2

@@ -25,7 +25,7 @@ from wdsbuild.inspection.dropped import text_of
 from wdsbuild.inspection.inspect import DecodedSample, SampleDecoder
 from wdsbuild.inspection.population import DatasetPopulation, Population, StorePopulation
 from wdsbuild.read.attributes import TEXT
-from wdsbuild.read.documents import Origin
+from wdsbuild.read.documents import FILTERED, Origin
 from wdsbuild.read.find.ours import is_store
 from wdsbuild.read.places import InputLocations, Unreachable, records_at
 from wdsbuild.store.manifest import OpenStore
@@ -108,7 +108,9 @@ def render(folder: str) -> str:
 
 def _render_store(store: OpenStore) -> str:
     counts = store.manifest.counts
-    skipped = _labelled("skipped", counts.tally.skipped)
+    fates = dict(counts.tally.skipped)
+    rules = summary.filtered_by_rule(fates.pop(FILTERED), counts.tally.filtered) if counts.tally.filtered else {}
+    skipped = _labelled("skipped", fates) | rules
     numbers = sorted({counts.documents * index // _SAMPLES_PER_SPLIT for index in range(_SAMPLES_PER_SPLIT)})
     return _template("store.html.jinja").render(
         name=storage.basename(store.url),
@@ -261,7 +263,7 @@ def _distributions(population: Population) -> list[_Distribution]:
 
 
 def _kept_and_dropped(one: Bin, kind: str) -> list[tuple[str, int, int]]:
-    """The rows for a bin. A record that was dropped as it was read leaves no text behind, not even an attribute."""
+    """The rows for a bin. A record that was dropped as it was read leaves the text of no field behind."""
     records, kept = one.counts
     label = one_line(one._replace(value=masked(one.value)).label)
     if kind == TEXT and one.kind == "null":
@@ -354,9 +356,11 @@ def _funnel_view(funnel: Funnel, show: Callable[[Example], ExampleView]) -> Funn
     examples = {}
     for reason in reasons:
         fate = funnel.fates[reason]
-        left -= fate.records
         label = reason.replace("_", " ")
-        stages.append(Stage(label, fate.records, left, 100 * fate.records / read, 100 * left / read))
+        rules = summary.filtered_by_rule(fate.records, fate.details) if fate.details else {label: fate.records}
+        for rule, dropped in rules.items():
+            left -= dropped
+            stages.append(Stage(rule, dropped, left, 100 * dropped / read, 100 * left / read))
         if fate.examples:
             examples[label] = list(map(show, fate.examples))
     return FunnelView(funnel.source, read, stages, examples)

@@ -1,21 +1,27 @@
 """The manifest of a dataset or a store, or an estimate, in a few lines."""
 
 import shlex
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 
 from wdsbuild.curate.benchmark import BenchmarkCounts
+from wdsbuild.curate.clean.table import CLEANERS, LANGUAGE
 from wdsbuild.dataset.manifest import TOP_MATCHES, Curation, Manifest, TokenizerInfo, curation_options
 from wdsbuild.errors import human_bytes, listing, printable, redact
 from wdsbuild.read import remarks
+from wdsbuild.read.documents import FILTERED
 from wdsbuild.store.manifest import StoreManifest
+from wdsbuild.terminal import one_line
 
 # A manifest or an estimate in a few lines.
 
 
 _SHOWN_MATCHES = 3
+_SHOWN_LANGUAGES = 5
+_SHOWN_RULES = 25
 
 
 def of_build(built: Mapping[str, object], out: str, files: Sequence[str]) -> str:
@@ -36,6 +42,7 @@ def of_manifest(manifest: Manifest, url: str) -> str:
         f"{redact(url)}: {headline(manifest)}",
         *table(split_rows(manifest)),
         f"documents: {documents.read:,} read = {documents.kept:,} kept + {by_reason(documents.skipped, 'skipped')}",
+        *filtered_lines(documents.skipped, manifest.ledger.filtered),
         f"{unit}: {tokens.made:,} made + {tokens.padding:,} padding{repeated} = {tokens.written:,} written + "
         + by_reason(tokens.dropped, "dropped"),
         *([marks(manifest.tokenizer)] if manifest.tokenizer and not manifest.recipe.get("chat") else []),
@@ -162,6 +169,39 @@ def by_reason(counts: Mapping[str, int], verb: str) -> str:
     return f"{sum(counts.values()):,} {verb}" + (f" ({reasons})" if reasons else "")
 
 
+def filtered_lines(skipped: Mapping[str, int], details: Mapping[str, int]) -> list[str]:
+    """A line for each rule that dropped records. `skipped` counts the records by fate."""
+    rules = filtered_by_rule(skipped.get(FILTERED, 0), details) if details else {}
+    return table([[one_line(rule), f"{count:,}"] for rule, count in rules.items()])
+
+
+def filtered_by_rule(total: int, details: Mapping[str, int]) -> dict[str, int]:
+    """The `total` filtered records by their details: step by step, and the commonest of each step first.
+
+    >>> filtered_by_rule(9, {"--transform f: spam": 1, "language: de": 2, "language: fr": 5})
+    {'language: fr': 5, 'language: de': 2, '--transform f: spam': 1, 'filtered otherwise': 1}
+    """
+    by_step: dict[str, Counter[str]] = {}
+    for detail, count in sorted(details.items()):
+        by_step.setdefault(detail.partition(": ")[0], Counter())[detail] = count
+    order = ["--where", *CLEANERS, "--transform"]
+
+    def place(step: str) -> int:
+        name = step.partition(" ")[0]
+        return order.index(name) if name in order else -1
+
+    rules: dict[str, int] = {}
+    for step in sorted(by_step, key=place):
+        most = _SHOWN_LANGUAGES if step == LANGUAGE else _SHOWN_RULES
+        ranked = by_step[step].most_common()
+        rules |= dict(ranked[:most])
+        if others := ranked[most:]:
+            rules[f"{step}: {len(others):,} more"] = sum(count for _, count in others)
+    if rest := total - sum(details.values()):
+        rules["filtered otherwise" if details else FILTERED] = rest
+    return rules
+
+
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
     """Indented lines, with the first column aligned left and the others right."""
     widths = [max(map(len, column)) for column in zip(*rows)]
@@ -190,6 +230,7 @@ def of_store(manifest: StoreManifest, url: str) -> str:
     lines = [
         f"{redact(url)}: {store_headline(manifest)}",
         f"documents: {counts.tally.read:,} read = {counts.documents:,} kept + {skipped}",
+        *filtered_lines(counts.tally.skipped, counts.tally.filtered),
         f"tokens: {counts.tokens:,}",
         f"size: {human_bytes(sections.bytes)} in {sections.count:,} section{'' if sections.count == 1 else 's'}",
         *([] if manifest.options["chat"] else [marks(manifest.tokenizer)]),

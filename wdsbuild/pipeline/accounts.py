@@ -34,7 +34,7 @@ from wdsbuild.pack import mixing
 from wdsbuild.pipeline.budget import AvailableSamples
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.plan import SplitPlan
-from wdsbuild.pipeline.provenance import Usage, UsageTable, usage_of
+from wdsbuild.pipeline.provenance import Usage, UsageTable, filtered_by_detail, usage_of
 from wdsbuild.pipeline.source import Source
 from wdsbuild.pipeline.write import Receipts, ShardReceipt
 from wdsbuild.read.documents import Tally
@@ -90,6 +90,7 @@ class Accounting:
         usage = usage_of(receipts.volumes)
         splits = {plan.name: self._split(plan, receipts.shards[plan.name], usage) for plan in self.plans}
         ledger = self._ledger(splits, usage)
+        ledger.filtered = filtered_by_detail(receipt.fates for receipt in receipts.volumes)
         counts_agree = all(sum(shard.samples for shard in split.shards) == split.samples for split in splits.values())
         if not (counts_agree and ledger.documents.balances and all(split.tokens.balances for split in splits.values())):
             raise RuntimeError(f"The ledger does not balance, which is a fault in wdsbuild. Please report it: {ledger}")

@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from wdsbuild import storage
 from wdsbuild.containers.base import Container
+from wdsbuild.curate.clean.language import UNKNOWN
+from wdsbuild.curate.clean.table import LANGUAGE
 from wdsbuild.dataset import lists
 from wdsbuild.dataset.manifest import MANIFEST
 from wdsbuild.errors import InputError, UsageError, listing
@@ -16,7 +18,7 @@ from wdsbuild.pipeline.plan import Planner, SplitPlan
 from wdsbuild.pipeline.samples import PackedSamples
 from wdsbuild.pipeline.source import Source
 from wdsbuild.read import remarks
-from wdsbuild.read.documents import CONTAMINATED
+from wdsbuild.read.documents import CONTAMINATED, FILTERED, Tally
 from wdsbuild.select.selection import Selection
 from wdsbuild.store.section import Counts
 from wdsbuild.store.tokenize import Tokenized
@@ -24,6 +26,8 @@ from wdsbuild.store.tokenize import Tokenized
 _NOTABLE_LOSS = 0.05
 _NOTABLE_UNKNOWN = 0.001
 LARGE_VALIDATION = 10**9
+_FATES_OF_TEXTS = (FILTERED, "too_short", CONTAMINATED, "over_limit")
+"""A record that was skipped for any other reason had no text."""
 
 _REMEDIES = {
     "duplicate": "To keep copies, build without --dedup and --near-dedup.",
@@ -113,6 +117,32 @@ def on_reading(counts: Counts) -> Iterator[str]:
         )
 
 
+def on_languages(source: Source, tally: Tally) -> Iterator[str]:
+    """If `language` dropped most of a source's texts: which languages they are in, and how to keep them."""
+    found = Counter(remarks.of_kind(tally.filtered, LANGUAGE))
+    texts = tally.read - sum(count for reason, count in tally.skipped.items() if reason not in _FATES_OF_TEXTS)
+    if found.total() * 2 <= texts:
+        return
+    commonest = ", ".join(f"{count:,} {code}" for code, count in found.most_common(5))
+    code = next((code for code, _ in found.most_common() if code != UNKNOWN), None)
+    remedy = f"name the languages that you want, as in --clean language={code}, or keep all with" if code else "pass"
+    unknown = " A very short or mixed text has no known language." if found.most_common(1)[0][0] == UNKNOWN else ""
+    yield (
+        f"--clean dropped {found.total():,} of the {texts:,} texts of {source.name} for their language (the commonest: "
+        f"{commonest}).{unknown} To keep those, {remedy} a bare --clean language."
+    )
+
+
+def on_filters(source: Source, tally: Tally) -> str:
+    """What filtered most of a source's records, after a space. Empty if most were not filtered."""
+    for languages in on_languages(source, tally):
+        return f" {languages}"
+    if sum(tally.filtered.values()) <= tally.read - sum(tally.skipped.values()):
+        return ""
+    commonest = [f"{detail} ({count:,})" for detail, count in Counter(tally.filtered).most_common(3)]
+    return f" Most were filtered by: {'; '.join(commonest)}."
+
+
 def refuse_emptied_sources(
     sources: Sequence[Source], tokenized: Sequence[Tokenized], selection: Selection, train: Sequence[PackedSamples]
 ) -> None:
@@ -133,6 +163,7 @@ def refuse_emptied_sources(
             raise InputError(
                 f"For train, the mix source {sources[number].name} has {state}: {dropped.total():,} of its records "
                 f"were dropped ({_reasons(dropped)}). Leave it out, or add input.{_remedies(dropped)}"
+                + on_filters(sources[number], tokenized[number].counts.tally)
             )
 
 
@@ -141,8 +172,11 @@ def on_plan(accounts: Accounting) -> Iterator[str]:
     recipe = accounts.recipe
     counts = accounts.counts()
     main = _main_plan(accounts.plans)
+    tallies = [(source, own.counts.tally) for source, own in zip(accounts.job.sources, accounts.tokenized)]
     if not main.count:
-        raise InputError(_why_empty(accounts, main))
+        raise InputError(_why_empty(accounts, main) + "".join(on_filters(*own) for own in tallies))
+    for source, tally in tallies:
+        yield from on_languages(source, tally) if source.files else ()
     id_keys = {source.name: key for source in accounts.job.sources if (key := source.reading.id_key)}
     if id_keys and not counts.ids:
         keys = listing(map(repr, dict.fromkeys(id_keys.values())))

@@ -22,6 +22,7 @@ from wdsbuild.pipeline.recipe_file import RecipeFile
 from wdsbuild.pipeline.source import Source
 from wdsbuild.read.documents import Tally
 from wdsbuild.read.find.ours import SECTION_FOLDER
+from wdsbuild.read.remarks import bounded_details
 from wdsbuild.store.manifest import CHAT_TEMPLATE, SectionTotals, StoreManifest, encode_table
 from wdsbuild.store.output import folder_for_sections, publish, up_to_date
 from wdsbuild.store.section import STORE_VERSION, Counts
@@ -69,6 +70,7 @@ def run(job: Job) -> dict[str, Any]:
             (tokenized,) = tokenize_sources(runner, job, file_groups(job.sources, claim))
         warn(*advice.on_reading(tokenized.counts))
         _refuse_if_useless(job.sources[0], tokenized.counts)
+        warn(*advice.on_languages(job.sources[0], tokenized.counts.tally))
         manifest = _manifest(job, tokenized, copies)
         recipe_file.write(output)
         publish(output, folder, manifest, tokenized.store, job.run_inputs())
@@ -78,7 +80,7 @@ def run(job: Job) -> dict[str, Any]:
 def _refuse_if_useless(source: Source, counts: Counts) -> None:
     source.check_fields(counts.tally)
     if not counts.documents:
-        raise InputError(advice.no_documents(counts, source.name))
+        raise InputError(advice.no_documents(counts, source.name) + advice.on_filters(source, counts.tally))
     if (key := source.parser.reading.id_key) and not counts.ids:
         raise InputError(f"No record of {source.name} has the field {key!r} that --id-key names. Check its name.")
 
@@ -94,6 +96,7 @@ def _manifest(job: Job, tokenized: Tokenized, copies: Mapping[str, bytes]) -> St
     counts.add(tokenized.counts)
     tally = counts.tally
     tally.skipped = dict(sorted(tally.skipped.items()))
+    tally.filtered = bounded_details(tally.filtered)
     tally.matches = tally.top_matches(_MOST_MATCHES)
     tally.other_fields = []
     for notes in (tally.problems, tally.passed_over_names, tally.warnings):

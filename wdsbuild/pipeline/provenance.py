@@ -1,8 +1,8 @@
 """The tasks that write a dataset's provenance, beside those that write its shards."""
 
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
@@ -26,6 +26,7 @@ from wdsbuild.pipeline.plan import SplitPlan
 from wdsbuild.pipeline.samples import TYPICAL_WIDTH, PackedSamples
 from wdsbuild.read.attributes import BYTES, TEXT, Attribute, column_name
 from wdsbuild.read.documents import FILTERED
+from wdsbuild.read.remarks import bounded_details
 from wdsbuild.rows import Array, Rows, even_cuts, offsets_of
 from wdsbuild.select.near import slices_of
 from wdsbuild.select.sampling import NOT_SAMPLED
@@ -61,7 +62,18 @@ def fates_of(
         rows = np.flatnonzero(fates.codes == code)
         if len(rows):
             found[fate] = Fate(len(rows), [] if fate in _NOT_SHOWN else list(map(example, rows[:_EXAMPLES].tolist())))
+            if fate == FILTERED:
+                found[fate].details = bounded_details(Counter(filter(None, map(details.get, rows.tolist()))))
     return found
+
+
+def filtered_by_detail(volumes: Iterable[Fates]) -> dict[str, int]:
+    """How many of the filtered records of these volumes have each detail."""
+    counts: dict[str, int] = {}
+    for fates in volumes:
+        if FILTERED in fates:
+            counts = bounded_details(Counter(counts) + Counter(fates[FILTERED].details))
+    return counts
 
 
 def write_funnels(folder: str, names: Sequence[str], volumes: Sequence[tuple[int, Fates]]) -> None:
@@ -72,6 +84,7 @@ def write_funnels(folder: str, names: Sequence[str], volumes: Sequence[tuple[int
             fate = funnels[source].fates.setdefault(name, Fate())
             fate.records += own.records
             fate.examples += own.examples[: _EXAMPLES - len(fate.examples)]
+            fate.details = bounded_details(Counter(fate.details) + Counter(own.details))
     for funnel in funnels:
         funnel.fates = dict(sorted(funnel.fates.items()))
     storage.write(storage.join(folder, FUNNEL), encode(funnels))

@@ -29,6 +29,8 @@ class Fate(msgspec.Struct):
     records: int = 0
     examples: list[Example] = []
     """The first few."""
+    details: dict[str, int] = {}
+    """For `filtered`: how many records have each detail."""
 
 
 class Funnel(msgspec.Struct):
