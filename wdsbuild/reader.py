@@ -11,7 +11,7 @@ from wdsbuild.errors import InputError, UsageError, listing
 from wdsbuild.options import parsing
 from wdsbuild.options.keywords import Inputs, ReaderKeywords
 from wdsbuild.options.table import Reading, reader_options
-from wdsbuild.read.batch import Batch
+from wdsbuild.read.batch import SCALARS, Batch
 from wdsbuild.read.chunks import Chunk
 from wdsbuild.read.corpus import find_texts
 from wdsbuild.read.documents import Tally, text_of
@@ -53,7 +53,8 @@ class Reader(Generic[Item]):
 
     Args:
         inputs: a path, folder, glob, URL or `hf:` name, a list of those, or an iterable of strings or records.
-        records: yield each document's whole record, as a dict. A record without the text's field is given too.
+        records: yield each document's whole record, as a dict, with the attributes of `clean` and `tag`. A record
+            without the text's field is given too.
         options: how to read and curate them, as in a build.
 
     >>> reader = Reader([{"text": "Rain fell."}, {"text": ""}, {"text": "It stopped."}])
@@ -129,21 +130,29 @@ class Reader(Generic[Item]):
             if batch.notes:
                 add_and_warn(tally, batch.notes)
             skipped = {record.position: record for record in batch.skipped}
-            contents = iter(batch.contents)
+            documents = self._items(batch)
             for position in range(batch.count):
                 tally.read += 1
                 if position in skipped:
                     tally.skip(skipped[position])
                 else:
                     tally.surrogates += batch.surrogates.get(position, 0)
-                    content = next(contents)
-                    yield cast(Item, content.fields if isinstance(content, WholeRecord) else str(text_of(content)))
+                    yield cast(Item, next(documents))
         names = listing(file.name for file in self._files)
         refuse_lacking_fields(self._parser.needed_fields, tally, names)
         if not tally.read:
             others = f" Passed over: {listing(tally.passed_over_names)}." if tally.passed_over else ""
             why = " ".join(tally.problems[:3]) or "Check that these are the right inputs."
             raise InputError(f"There are no records in {names}.{others} {why}")
+
+    def _items(self, batch: Batch) -> Iterator[str | dict[str, object]]:
+        """Each document's text; or its record, with the attributes that the steps gave."""
+        names = [name for name, kind in self._parser.attributes.items() if kind in SCALARS]
+        for index, content in enumerate(batch.contents):
+            if isinstance(content, WholeRecord):
+                yield content.fields | {name: batch.attributes[name][index] for name in names}
+            else:
+                yield str(text_of(content))
 
     def _fresh_tally(self) -> Tally:
         tally = Tally()
