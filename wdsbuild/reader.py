@@ -6,6 +6,7 @@ from contextlib import closing
 from itertools import islice
 from typing import Any, Generic, Literal, TypeVar, Unpack, cast, overload
 
+from wdsbuild.curate.clean.language import on_languages
 from wdsbuild.curate.steps import Curator
 from wdsbuild.errors import InputError, UsageError, listing
 from wdsbuild.options import parsing
@@ -140,6 +141,8 @@ class Reader(Generic[Item]):
                     yield cast(Item, next(documents))
         names = listing(file.name for file in self._files)
         refuse_lacking_fields(self._parser.needed_fields, tally, names)
+        for warning in on_languages(names, tally):
+            warnings.warn(warning, stacklevel=2)
         if not tally.read:
             others = f" Passed over: {listing(tally.passed_over_names)}." if tally.passed_over else ""
             why = " ".join(tally.problems[:3]) or "Check that these are the right inputs."

@@ -56,7 +56,7 @@ def test_the_order_is_fixed(clean):
 
 
 def test_a_language_replaces_that_of_web():
-    assert read(PAGES, clean=["web", "language=de"]) == [GERMAN]
+    assert read([GERMAN, ENGLISH], clean=["web", "language=de"]) == [GERMAN]
     assert read(PAGES, clean=["language=de", "web", "language=en"]) == read(PAGES, clean=["web", "language"])
     assert read([GERMAN], clean="gopher,c4,fineweb", records=True)[0].keys() == {"text", "gopher", "c4", "fineweb"}
 
@@ -175,6 +175,15 @@ def test_one_source_is_cleaned_and_workers_change_nothing(tmp_path):
     assert digests(tmp_path / "a") == digests(tmp_path / "b")
 
 
+def test_a_stream_is_cleaned(pages):
+    def samples(inputs, **options):
+        return [
+            sample["input_ids"].tolist() for sample in wdsbuild.stream(inputs, tokenizer="bytes", seq_len=64, **options)
+        ]
+
+    assert samples(pages, clean="web") == samples(CLEANED) != []
+
+
 def test_each_rule_is_counted_and_shown(pages, tmp_path):
     options = ("--clean", "web", "--where", "len(text) != 5", "--tokenizer", "bytes", "--workers", 1)
     built = run("build", pages, *options, "--seq-len", 64, "--out", tmp_path / "out")
@@ -201,8 +210,10 @@ def test_a_corpus_in_another_language_is_told_so(tmp_path, capsys):
     for make in (build, tokenize):
         with pytest.raises(InputError, match=r"3 de\).*--clean language=de"):
             make([GERMAN] * 3, tmp_path / f"empty-{make.__name__}", clean="web")
-        make([GERMAN] * 3 + [ENGLISH], tmp_path / make.__name__, clean="web")
-        assert "dropped 3 of the 4 texts" in capsys.readouterr().err
+        make([GERMAN] * 3 + [ENGLISH, WITH_ADDRESS], tmp_path / make.__name__, clean="web", split_seed=1)
+        assert "dropped 3 of the 5 texts" in capsys.readouterr().err
+    with pytest.warns(UserWarning, match="--clean language=de"):
+        assert read([GERMAN], clean="web") == []
 
 
 def test_a_blocklist_is_known_by_its_content(tmp_path, monkeypatch):

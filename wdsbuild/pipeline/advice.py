@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from wdsbuild import storage
 from wdsbuild.containers.base import Container
-from wdsbuild.curate.clean.language import UNKNOWN
-from wdsbuild.curate.clean.table import LANGUAGE
+from wdsbuild.curate.clean.language import on_languages
 from wdsbuild.dataset import lists
 from wdsbuild.dataset.manifest import MANIFEST
 from wdsbuild.errors import InputError, UsageError, listing
@@ -18,7 +17,7 @@ from wdsbuild.pipeline.plan import Planner, SplitPlan
 from wdsbuild.pipeline.samples import PackedSamples
 from wdsbuild.pipeline.source import Source
 from wdsbuild.read import remarks
-from wdsbuild.read.documents import CONTAMINATED, FILTERED, Tally
+from wdsbuild.read.documents import CONTAMINATED, Tally
 from wdsbuild.select.selection import Selection
 from wdsbuild.store.section import Counts
 from wdsbuild.store.tokenize import Tokenized
@@ -26,8 +25,6 @@ from wdsbuild.store.tokenize import Tokenized
 _NOTABLE_LOSS = 0.05
 _NOTABLE_UNKNOWN = 0.001
 LARGE_VALIDATION = 10**9
-_FATES_OF_TEXTS = (FILTERED, "too_short", CONTAMINATED, "over_limit")
-"""A record that was skipped for any other reason had no text."""
 
 _REMEDIES = {
     "duplicate": "To keep copies, build without --dedup and --near-dedup.",
@@ -117,25 +114,9 @@ def on_reading(counts: Counts) -> Iterator[str]:
         )
 
 
-def on_languages(source: Source, tally: Tally) -> Iterator[str]:
-    """If `language` dropped most of a source's texts: which languages they are in, and how to keep them."""
-    found = Counter(remarks.of_kind(tally.filtered, LANGUAGE))
-    texts = tally.read - sum(count for reason, count in tally.skipped.items() if reason not in _FATES_OF_TEXTS)
-    if found.total() * 2 <= texts:
-        return
-    commonest = ", ".join(f"{count:,} {code}" for code, count in found.most_common(5))
-    code = next((code for code, _ in found.most_common() if code != UNKNOWN), None)
-    remedy = f"name the languages that you want, as in --clean language={code}, or keep all with" if code else "pass"
-    unknown = " A very short or mixed text has no known language." if found.most_common(1)[0][0] == UNKNOWN else ""
-    yield (
-        f"--clean dropped {found.total():,} of the {texts:,} texts of {source.name} for their language (the commonest: "
-        f"{commonest}).{unknown} To keep those, {remedy} a bare --clean language."
-    )
-
-
 def on_filters(source: Source, tally: Tally) -> str:
     """What filtered most of a source's records, after a space. Empty if most were not filtered."""
-    for languages in on_languages(source, tally):
+    for languages in on_languages(source.name, tally):
         return f" {languages}"
     if sum(tally.filtered.values()) <= tally.read - sum(tally.skipped.values()):
         return ""
@@ -176,7 +157,7 @@ def on_plan(accounts: Accounting) -> Iterator[str]:
     if not main.count:
         raise InputError(_why_empty(accounts, main) + "".join(on_filters(*own) for own in tallies))
     for source, tally in tallies:
-        yield from on_languages(source, tally) if source.files else ()
+        yield from on_languages(source.name, tally) if source.files else ()
     id_keys = {source.name: key for source in accounts.job.sources if (key := source.reading.id_key)}
     if id_keys and not counts.ids:
         keys = listing(map(repr, dict.fromkeys(id_keys.values())))
@@ -236,7 +217,8 @@ def no_documents(counts: Counts, names: str) -> str:
     """Why the inputs called `names` gave no document."""
     tally = counts.tally
     skipped = f" All {tally.read:,} records were skipped ({_reasons(tally.skipped)})." if tally.read else ""
-    problem = f" The first problem: {tally.problems[0]}" if tally.problems else " Check the input."
+    check = "" if tally.filtered else " Check the input."
+    problem = f" The first problem: {tally.problems[0]}" if tally.problems else check
     return f"No documents were found in {names}.{skipped}{problem}"
 
 

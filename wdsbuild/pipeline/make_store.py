@@ -8,6 +8,7 @@ import msgspec
 import xxhash
 
 from wdsbuild import storage
+from wdsbuild.curate.clean.language import on_languages
 from wdsbuild.dataset.manifest import as_dict, for_manifest, recorded_options, recorded_reading
 from wdsbuild.dataset.output import Request, open_output
 from wdsbuild.errors import InputError, warn
@@ -70,7 +71,7 @@ def run(job: Job) -> dict[str, Any]:
             (tokenized,) = tokenize_sources(runner, job, file_groups(job.sources, claim))
         warn(*advice.on_reading(tokenized.counts))
         _refuse_if_useless(job.sources[0], tokenized.counts)
-        warn(*advice.on_languages(job.sources[0], tokenized.counts.tally))
+        warn(*on_languages(job.sources[0].name, tokenized.counts.tally))
         manifest = _manifest(job, tokenized, copies)
         recipe_file.write(output)
         publish(output, folder, manifest, tokenized.store, job.run_inputs())

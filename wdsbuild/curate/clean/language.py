@@ -1,18 +1,23 @@
 """`language`: identifies each page's language with CLD2, whose model is part of the library."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from importlib.metadata import version
 from typing import Any
 
 from wdsbuild.curate.clean.base import Cleaner, Findings, Pages
 from wdsbuild.errors import UsageError, require
+from wdsbuild.read.documents import CONTAMINATED, FILTERED, Tally
+from wdsbuild.read.remarks import of_kind
 
 THRESHOLD = 0.5
 """A page has a language only if at least this share of its text is in it."""
 UNKNOWN = "unknown"
 """The failure of a page that has none. That of any other page is its language."""
+
+_FATES_OF_TEXTS = (FILTERED, "too_short", CONTAMINATED, "over_limit")
+"""A record that was skipped for any other reason had no text."""
 
 _ISO_CODES = {"iw": "he", "jw": "jv", "zh-Hant": "zh", "xx-Bugi": "bug", "xx-Goth": "got", "un": None, "zzp": None}
 """For those of CLD2's codes that ISO 639 lacks or has withdrawn. "zzp" is Pig Latin."""
@@ -45,6 +50,8 @@ class Language(Cleaner):
 
     @property
     def fingerprint(self) -> str:
+        from importlib.metadata import version  # Only here, since importing it takes time.
+
         return f"pycld2 {version('pycld2')} {THRESHOLD} {self.wanted}"
 
     def __call__(self, pages: Pages, /) -> Findings:
@@ -53,6 +60,22 @@ class Language(Cleaner):
         languages = [code if score >= THRESHOLD else None for code, score in found]
         failures = [None if code in self.wanted else code or UNKNOWN for code in languages] if self.wanted else []
         return Findings({"language": languages, "language_score": [score for _, score in found]}, failures)
+
+
+def on_languages(inputs: str, tally: Tally) -> Iterator[str]:
+    """If `language` dropped most of the texts of `inputs`: which languages they are in, and how to keep them."""
+    found = Counter(of_kind(tally.filtered, "language"))
+    texts = tally.read - sum(count for reason, count in tally.skipped.items() if reason not in _FATES_OF_TEXTS)
+    if found.total() * 2 <= texts:
+        return
+    commonest = ", ".join(f"{count:,} {code}" for code, count in found.most_common(5))
+    code = next((code for code, _ in found.most_common() if code != UNKNOWN), None)
+    remedy = f"name the languages that you want, as in --clean language={code}, or keep all with" if code else "pass"
+    unknown = " A very short or mixed text has no known language." if found.most_common(1)[0][0] == UNKNOWN else ""
+    yield (
+        f"--clean dropped {found.total():,} of the {texts:,} texts of {inputs} for their language (the commonest: "
+        f"{commonest}).{unknown} To keep those, {remedy} a bare --clean language."
+    )
 
 
 def _cld2() -> Any:
