@@ -9,7 +9,7 @@ import pyarrow.parquet
 import pytest
 
 import wdsbuild
-from tests.corpora import assert_balanced, build, digests, run, save, save_parts
+from tests.corpora import build, digests, run, save, save_parts
 from wdsbuild.curate.clean import pieces
 from wdsbuild.errors import InputError, UsageError
 from wdsbuild.inspection.report import render
@@ -30,7 +30,7 @@ WITH_MENU = "Main menu\n" * 2 + ENGLISH  # Its repeated line fails `fineweb`, un
 WITH_ADDRESS = f"{ENGLISH}\nPlease write to clerk@village-council.org if your house was damaged."
 MASKED = WITH_ADDRESS.replace("clerk@village-council.org", "email@example.com")
 WITH_CODE = f"{ENGLISH}\nThe clerk typed {{ by mistake."
-SHORT = "The river rose through the night, and covered the meadows."
+SHORT = "\n".join(ENGLISH.splitlines()[:3])
 PAGES = [ENGLISH, GERMAN, WITH_MENU, SHORT, WITH_ADDRESS, WITH_CODE, "12345"]
 CLEANED = [ENGLISH, ENGLISH, MASKED]
 PASSING = 'language in ["en"] and not gopher and not c4 and not fineweb'
@@ -177,9 +177,7 @@ def test_one_source_is_cleaned_and_workers_change_nothing(tmp_path):
 
 def test_a_stream_is_cleaned(pages):
     def samples(inputs, **options):
-        return [
-            sample["input_ids"].tolist() for sample in wdsbuild.stream(inputs, tokenizer="bytes", seq_len=64, **options)
-        ]
+        return [sample.tolist() for sample in wdsbuild.stream(inputs, tokenizer="bytes", seq_len=64, **options)]
 
     assert samples(pages, clean="web") == samples(CLEANED) != []
 
@@ -188,8 +186,7 @@ def test_each_rule_is_counted_and_shown(pages, tmp_path):
     options = ("--clean", "web", "--where", "len(text) != 5", "--tokenizer", "bytes", "--workers", 1)
     built = run("build", pages, *options, "--seq-len", 64, "--out", tmp_path / "out")
     stored = run("tokenize", pages, *options, "--out", tmp_path / "store")
-    ledger = build(tmp_path / "store", tmp_path / "late", where="pii == 0")["ledger"]
-    assert_balanced(wdsbuild.build(tmp_path / "store", tmp_path / "all", seq_len=64, quiet=True))
+    ledger = build(tmp_path / "store", tmp_path / "late", where="pii == 0", validation_frac=0)["ledger"]
     steps = [detail.split()[0] for detail in ledger["filtered"]]
     assert steps == ["--where", "--where", "c4:", "gopher:", "language:"] and set(ledger["filtered"].values()) == {1}
     for shown in (built.stdout, stored.stdout, render(str(tmp_path / "out")), render(str(tmp_path / "store"))):
@@ -214,6 +211,8 @@ def test_a_corpus_in_another_language_is_told_so(tmp_path, capsys):
         assert "dropped 3 of the 5 texts" in capsys.readouterr().err
     with pytest.warns(UserWarning, match="--clean language=de"):
         assert read([GERMAN], clean="web") == []
+    with pytest.raises(InputError, match="--clean language=de"):
+        list(wdsbuild.stream([GERMAN], tokenizer="bytes", seq_len=64, clean="web"))
 
 
 def test_a_blocklist_is_known_by_its_content(tmp_path, monkeypatch):

@@ -11,6 +11,7 @@ from typing import Unpack
 
 import numpy as np
 
+from wdsbuild.curate.clean.language import on_languages
 from wdsbuild.encode.encoder import Encoder, encoder_for
 from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
 from wdsbuild.errors import InputError, UsageError, listing
@@ -97,12 +98,15 @@ class SharedInputs:
                 break
         if len(files) == len(all_files) or not kept:
             refuse_lacking_fields(self._parser.needed_fields, tally, listing(file.name for _, file in files))
+        languages = list(on_languages(listing(file.name for _, file in files), tally))
         if not kept and len(files) == len(all_files):
             skipped = listing(f"{number:,} {reason}" for reason, number in tally.skipped.items()) or "none"
             raise InputError(
                 f"There are no documents in {listing(file.name for file in all_files)} (records skipped: {skipped}). "
-                + (" ".join(tally.problems[:3]) or "Check the inputs, text_key and any filters.")
+                + (" ".join(tally.problems[:3] + languages) or "Check the inputs, text_key and any filters.")
             )
+        for warning in languages:
+            warnings.warn(warning, stacklevel=1)
         _warn_of_skips(tally)
 
 

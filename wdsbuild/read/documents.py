@@ -10,7 +10,7 @@ import msgspec
 
 from wdsbuild.errors import printable, redact, without_data
 from wdsbuild.long_text import LongText, Text
-from wdsbuild.read.remarks import bounded
+from wdsbuild.read.remarks import bounded, bounded_details
 
 MAX_PROBLEMS = 100
 MAX_WARNINGS = 10
@@ -137,6 +137,8 @@ class Tally(msgspec.Struct):
     """Up to MAX_FIELDS of the fields of the records that lacked one."""
     remarks: dict[str, int] = {}
     """How many documents have each remark."""
+    filtered: dict[str, int] = {}
+    """How many of the filtered records have each detail, such as "gopher: too few words". See `bounded_details`."""
 
     def add(self, other: "Tally") -> None:
         self.read += other.read
@@ -153,6 +155,8 @@ class Tally(msgspec.Struct):
             self.matches[match] = self.matches.get(match, 0) + count
         if other.remarks:
             self.remarks = bounded(Counter(self.remarks) + Counter(other.remarks))
+        if other.filtered:
+            self.filtered = bounded_details(Counter(self.filtered) + Counter(other.filtered))
         if other.found_fields or other.other_fields:
             self.found_fields = sorted({*self.found_fields, *other.found_fields})
             self.other_fields = sorted({*self.other_fields, *other.other_fields})[:MAX_FIELDS]
@@ -170,6 +174,8 @@ class Tally(msgspec.Struct):
         self.skipped[record.reason] = self.skipped.get(record.reason, 0) + 1
         if record.problem:
             _note(self.problems, record.problem)
+        if record.reason == FILTERED and record.detail:
+            self.filtered[record.detail] = self.filtered.get(record.detail, 0) + 1
         if record.reason == CONTAMINATED and record.detail:
             self.matches[record.detail] = self.matches.get(record.detail, 0) + 1
 

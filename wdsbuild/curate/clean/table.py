@@ -41,7 +41,7 @@ CLEANERS: dict[str, Kind] = {
     CLASSIFIER: Kind(lambda models, memory: Classifier.load(models[0]), "MODEL:LABEL"),
     "pii": Kind(lambda values, memory: Pii(), rewrites=True),
 }
-"""In the order in which they run, which is FineWeb's. Each is imported only if it is used."""
+"""In the order in which they run, which is FineWeb's."""
 
 Chosen = dict[str, tuple[str, ...]]
 """The values of each cleaner that was named, in the order of CLEANERS."""
