@@ -141,7 +141,7 @@ def test_the_seed_chooses_the_documents_and_an_anneal_gets_all_the_others(tmp_pa
 
 
 @pytest.mark.parametrize("pack", ["concat", "best-fit", "none"])
-@pytest.mark.parametrize("repeat", ["20 if n in ['0:100', '0:101'] else 1", "4", "7 if score > 0.9 else 1.5"])
+@pytest.mark.parametrize("repeat", ["20 if n in ['0:102', '0:103'] else 1", "4", "7 if score > 0.9 else 1.5"])
 def test_copies_lie_apart_and_are_accounted_for(small_units, tmp_path, out, pack, repeat):
     corpus = save_parts(tmp_path / "corpus", records_of(200, words=3), 3)
     manifest = build(
@@ -189,6 +189,16 @@ def test_a_later_phase_keeps_the_groups_apart(tmp_path, options):
     first, later = (save(tmp_path / f"{seed}.jsonl", records_of(300, seed, repos=30)) for seed in (1, 2))
     build(first, tmp_path / "main", group_by="repo", validation_frac=0.3, remainder="pad")
     build([first, later], tmp_path / "next", after=tmp_path / "main", **options)
+    sides = sides_of(tmp_path / "main", tmp_path / "next")
+    assert {tuple(own) for own in sides.values()} == {("train",), ("validation",)}
+
+
+@pytest.mark.parametrize("options", [{"validation_frac": 0.7}, {"validation_tokens": 900}, {"split_seed": 4}])
+def test_groups_keep_their_side_when_a_later_phase_has_only_new_documents(tmp_path, options):
+    first = save(tmp_path / "first.jsonl", records_of(200, 1, repos=20))
+    later = save(tmp_path / "later.jsonl", records_of(300, 2, repos=40))
+    build(None, tmp_path / "main", mix={first: 1}, group_by="repo", validation_frac=0.3)
+    build(later, tmp_path / "next", after=tmp_path / "main", **options)
     sides = sides_of(tmp_path / "main", tmp_path / "next")
     assert {tuple(own) for own in sides.values()} == {("train",), ("validation",)}
 

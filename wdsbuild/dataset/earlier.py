@@ -50,6 +50,15 @@ class Earlier:
         field: str | None = (recipe | own_options).get("group_by")
         return field
 
+    def grouped_texts(self, fields: Collection[str], *, trained: bool) -> list[tuple[VolumeTexts, str]]:
+        """Those of its `texts` that it grouped by one of `fields`, each with that field."""
+        sources = self.manifest.sources
+        by_field = [
+            (texts, self.group_by(sources[texts.volume.source].name if sources else ""))
+            for texts in self.texts(trained=trained)
+        ]
+        return [(texts, field) for texts, field in by_field if field and field in fields]
+
     def link_from(self, out: str) -> provenance.Link:
         is_local = storage.is_local(self.url) and storage.is_local(out)
         place = os.path.relpath(os.path.realpath(self.url), os.path.realpath(out)) if is_local else redact(self.url)

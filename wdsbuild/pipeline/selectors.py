@@ -48,19 +48,18 @@ def _trained_before(job: Job) -> Selector | None:
 
 
 def _groups_stay(job: Job) -> Selector | None:
-    return GroupsStay() if job.earlier and _has_routed_groups(job) else None
+    if not (job.earlier and _has_routed_groups(job)):
+        return None
+    return GroupsStay(job.earlier, _group_fields(job), job.recipe.split_seed)
 
 
 def _groups_held_out_before(job: Job) -> Selector | None:
-    cutoffs: dict[int, tuple[float, str]] = {}
-    for number, source in enumerate(job.sources):
-        for dataset in job.earlier if source.route.group_by else ():
-            manifest = dataset.manifest
-            is_alike = dataset.group_by(source.name) == source.recipe.group_by
-            if is_alike and manifest.split_seed == job.recipe.split_seed and (own := manifest.cutoffs):
-                cutoff = own.get(source.held_out or "", min(own.values()))
-                cutoffs[number] = max(cutoffs.get(number, (0.0, "")), (cutoff, dataset.name))
-    return GroupsHeldOutBefore(cutoffs) if cutoffs else None
+    fields = _group_fields(job)
+    return GroupsHeldOutBefore(job.earlier, fields, job.recipe.split_seed) if job.earlier and fields else None
+
+
+def _group_fields(job: Job) -> list[str]:
+    return sorted({field for source in job.sources if (field := source.route.group_by)})
 
 
 def _has_routed_groups(job: Job) -> bool:

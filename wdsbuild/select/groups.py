@@ -1,16 +1,18 @@
 """--group-by: the documents with one value of an attribute share a routing value, and so go everywhere together."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from wdsbuild.dataset.earlier import Earlier
+from wdsbuild.dataset.provenance.contents import VolumeTexts
 from wdsbuild.execution.runner import Runner
 from wdsbuild.options.table import TRAIN
 from wdsbuild.read.attributes import TEXT, Attribute
 from wdsbuild.rows import Array
-from wdsbuild.select.matching import GROUP, MatchFinder, Search
+from wdsbuild.select.matching import GROUP, MatchFinder, Reference, Search
 from wdsbuild.select.selection import Assignments, Cause, Drops, Selection, Span
 from wdsbuild.store.columns import hashes_of
 
@@ -35,12 +37,47 @@ def _name_of(value: float) -> str:
 
 
 @dataclass(frozen=True)
-class GroupsStay:
-    """A group stays in train if an earlier dataset trained on any of its documents."""
+class _EarlierGroups:
+    """The groups of some documents of an earlier dataset, by the routing values that they have in this build."""
+
+    dataset: str
+    texts: VolumeTexts
+    field: str
+    split_seed: int
+
+    @property
+    def most(self) -> int:
+        return self.texts.most
+
+    def hashes(self) -> Array:
+        groups = self.texts.attribute(self.field)
+        routing = group_routing(groups, np.zeros(len(groups.values), np.uint64), self.split_seed)
+        return routing[routing > 0]  # A document without a value has kept its 0.
+
+
+@dataclass(frozen=True)
+class _GroupsBefore:
+    datasets: Sequence[Earlier]
+    fields: Collection[str]
+    """Those that this build's sources are grouped by."""
+    split_seed: int
+
+    def earlier_groups(self, *, trained: bool) -> list[_EarlierGroups]:
+        return [
+            _EarlierGroups(dataset.name, texts, field, self.split_seed)
+            for dataset in self.datasets
+            for texts, field in dataset.grouped_texts(self.fields, trained=trained)
+        ]
+
+
+@dataclass(frozen=True)
+class GroupsStay(_GroupsBefore):
+    """A group stays in train if an earlier dataset trained on it, or on any document that it has here."""
 
     def apply(self, runner: Runner, selection: Selection) -> Selection:
         search = Search(runner, selection, "groups")
-        finders = search.finders([search.same_texts(list(map(_Staying, selection.spans)), [GROUP])])
+        references: list[Reference] = [*map(_Staying, selection.spans), *self.earlier_groups(trained=True)]
+        finders = search.finders([search.same_texts(references, [GROUP])])
         train = selection.splits.index(TRAIN)
         assigners = [partial(_with_groups_staying, *pair, train) for pair in zip(selection.spans, finders)]
         return selection.reassigned(runner, "groups", assigners)
@@ -70,19 +107,17 @@ def _with_groups_staying(span: Span, find: MatchFinder, train: int) -> Assignmen
 
 
 @dataclass(frozen=True)
-class GroupsHeldOutBefore:
+class GroupsHeldOutBefore(_GroupsBefore):
     """Drops from train the new documents of the groups that an earlier dataset held out."""
 
-    cutoffs: Mapping[int, tuple[float, str]]
-    """For each source: the highest cut-off of an earlier dataset that grouped and routed as it does, and its name."""
-
     def apply(self, runner: Runner, selection: Selection) -> Selection:
-        train = selection.splits.index(TRAIN)
-        finders = [partial(_below, span, train, *self.cutoffs.get(span.source, (0, ""))) for span in selection.spans]
-        return selection.without(runner, "groups", finders)
+        references = self.earlier_groups(trained=False)
+        search = Search(runner, selection, "groups", TRAIN)
+        finders = search.finders([search.same_texts(references, [GROUP])])
+        datasets = [reference.dataset for reference in references]
+        return selection.without(runner, "groups", [partial(_held_out_before, find, datasets) for find in finders])
 
 
-def _below(span: Span, train: int, cutoff: float, dataset: str) -> Iterator[Drops]:
-    table = span.assignment_table(0, span.documents)
-    documents = np.flatnonzero((table["split"] == train) & ~table["stays"] & (table["routing"] < cutoff * 2**64))
-    yield Drops("held_out_before", documents, [Cause(dataset)] * len(documents))
+def _held_out_before(find: MatchFinder, datasets: Sequence[str]) -> Iterator[Drops]:
+    documents, references = find()
+    yield Drops("held_out_before", documents, [Cause(datasets[number]) for number in references])

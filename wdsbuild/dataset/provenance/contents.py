@@ -10,6 +10,7 @@ from wdsbuild.dataset.provenance import index as indexes
 from wdsbuild.dataset.provenance.index import DOCUMENTS, HASHES, SIGNATURES, Checksum, Index, Volume
 from wdsbuild.dataset.provenance.tables import Table
 from wdsbuild.errors import BadData
+from wdsbuild.read.attributes import Attribute, column_name
 from wdsbuild.rows import Array
 
 
@@ -35,6 +36,15 @@ class VolumeTexts:
         if self.volume.signatures is None:
             return np.zeros((0, BINS), "<u2")
         return np.frombuffer(self._read(SIGNATURES, self.volume.signatures), "<u2").reshape(-1, BINS)[self._rows()]
+
+    def attribute(self, name: str) -> Attribute:
+        """Their values of an attribute that the dataset has."""
+        table = Table(self.folder, DOCUMENTS.format(self.number), self.volume.documents)
+        types = table.types()
+        column = column_name(name) if column_name(name) in types else name  # `tokens` and `bytes` are own columns.
+        columns = table.columns(*{"split", "used", column})
+        is_theirs = (columns["used"] > 0) & np.any([columns["split"] == split for split in self.splits], axis=0)
+        return Attribute.of(columns[column][is_theirs].tolist(), types[column])
 
     def _rows(self) -> Array | slice:
         """Which entries of the volume's files are theirs. Those have one for each document that is used."""
