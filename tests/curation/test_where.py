@@ -38,6 +38,8 @@ def records(request, tmp_path):
 EXPRESSIONS = {
     "score >= 0.3": "b dd",
     "score < 0.3": "a",
+    "score<.3": "a",
+    '"x .5"|length == 4 and score < .3': "a",
     "not score < 0.3": "b c dd",
     'score > 1 or lang == "en"': "a c dd",
     'lang != "en"': "b dd",
@@ -105,6 +107,12 @@ def test_a_field_may_first_come_in_the_last_file(tmp_path, capsys):
 @pytest.mark.parametrize("where", ["score = 1", "a && b", "", "score|random", "int(score)", "_", "1 }} {{ 2"])
 def test_a_wrong_expression_is_refused_at_once(where):
     with pytest.raises(UsageError, match="--where"):
+        wdsbuild.Reader(RECORDS, where=where)
+
+
+@pytest.mark.parametrize(("where", "remedy"), [("min(score, 2)", "score if score < 2"), ("log(score)", "--transform")])
+def test_the_remedy_for_a_function_is_one_that_works(where, remedy):
+    with pytest.raises(UsageError, match=remedy):
         wdsbuild.Reader(RECORDS, where=where)
 
 

@@ -96,6 +96,19 @@ def test_stats_in_a_terminal(corpus, capsys):
     assert "wdsbuild tokenize" in output(capsys, "stats", folder / "in.jsonl", status=2)
 
 
+def test_stats_say_what_repeats_add(tmp_path, capsys):
+    out = tmp_path / "out"
+    build(save(tmp_path / "in.jsonl", ["Rain.", "Sun."]), out, repeat="3", validation_frac=0, remainder="pad")
+    shown = output(capsys, "stats", out)
+    assert "has 2 documents and 11 tokens" in shown and "Repeats add 22 tokens" in shown
+
+
+@pytest.mark.parametrize(("name", "remedy"), [("text", "Use bytes"), ("bytes", "An older release")])
+def test_keep_is_not_advised_where_it_is_no_remedy(capsys, name, remedy):
+    shown = output(capsys, "stats", DATA / "provenance-1", "--where", name, status=2)
+    assert remedy in shown and "--keep" not in shown
+
+
 def test_stats_of_a_folder_of_stores_and_over_http(corpus, tmp_path):
     folder, records = corpus
     tokenize(records[:100], tmp_path / "a", keep="lang")

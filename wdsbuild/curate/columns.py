@@ -200,6 +200,13 @@ def _as_float(value: object) -> float:
     return float(value)
 
 
+_REMEDIES = {
+    "text": "It has no text. Use bytes for the length, or test the text in a --where as it is read.",
+    "bytes": "An older release made it. Use tokens, or make it again from the text.",
+}
+"""For the names that --keep is no remedy for."""
+
+
 def attributes_for(names: Sequence[str], attributes: Collection[str], flag: str, owner: str) -> dict[str, str]:
     """For each name that `flag` uses, which of `attributes` it means. As with fields, the case may differ.
 
@@ -209,9 +216,10 @@ def attributes_for(names: Sequence[str], attributes: Collection[str], flag: str,
     for name in names:
         close = [name] if name in attributes else [own for own in attributes if fold(own) == fold(name)]
         if len(close) != 1:
+            remedy = _REMEDIES.get(name, f"Mend the name, or read the text again with --keep {shlex.quote(name)}.")
             raise UsageError(
                 f'{owner} has no attribute "{name}", which {flag} uses (it has: {listing(sorted(attributes), 30)}). '
-                f"Mend the name, or read the text again with --keep {shlex.quote(name)}."
+                f"{remedy}"
             )
         meant[name] = close[0]
     return meant

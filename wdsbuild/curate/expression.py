@@ -1,5 +1,6 @@
 """The expressions of --where and --repeat: Jinja's, evaluated in its sandbox for one document."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any, TypeVar
@@ -20,6 +21,8 @@ _RECORD = "_"
 """The record itself, for a field whose name is no identifier: _["quality score"]."""
 _NULL = "null"
 _EXAMPLES = {"--where": """'score >= 0.3 and lang in ["en", "de"]'""", "--repeat": "'3 if score > 0.9 else 0.5'"}
+_BARE_FRACTION = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|(?<![\w.)\]"'])(?=\.\d)""", re.DOTALL)
+"""A quoted text, or the place before a number such as .5, which Python reads and Jinja does not."""
 
 
 class _Environment(ImmutableSandboxedEnvironment):
@@ -119,6 +122,7 @@ class Expression:
 @cache
 def _parsed(text: str, flag: str) -> Term:
     """Each process compiles its own, since compiled code cannot be pickled."""
+    text = _BARE_FRACTION.sub(lambda match: match[1] or "0", text)
     _ENVIRONMENT.compile_expression(text)  # Refuses anything after the expression.
     return Term(Parser(_ENVIRONMENT, text, state="variable").parse_expression(), flag)
 
@@ -141,7 +145,7 @@ def _paths(node: nodes.Node, flag: str) -> Iterator[tuple[str, ...]]:
         children[0] = node.node.node  # The last name is a method's.
     elif isinstance(node, nodes.Call) and isinstance(node.node, nodes.Name):
         if (name := node.node.name) != "len":
-            raise UsageError(f"{flag} has no function {name}. Use a method, or a filter of Jinja's: score|{name}")
+            raise UsageError(f"{flag} has no function {name}. {_in_place_of(name)}")
         del children[0]
     elif keys := _keys(node):
         if keys == [_RECORD]:
@@ -151,6 +155,14 @@ def _paths(node: nodes.Node, flag: str) -> Iterator[tuple[str, ...]]:
         return
     for inner in children:
         yield from _paths(inner, flag)
+
+
+def _in_place_of(function: str) -> str:
+    if function in ("min", "max"):
+        return f"Write a condition: score if score {'<' if function == 'min' else '>'} 2 else 2"
+    if function in _ENVIRONMENT.filters:
+        return f"Use a method, or a filter of Jinja's: score|{function}"
+    return "Compute the value in a --transform, or use a method or a filter of Jinja's."
 
 
 def _text_paths(node: nodes.Node, flag: str) -> Iterator[tuple[str, ...]]:

@@ -71,6 +71,8 @@ class Population(ABC):
     types: dict[str, str]
     """As `attributes`, with those that are always there."""
     total_records: int
+    repeated_tokens = 0
+    """Those of the further uses of its documents, which are not counted."""
 
     def documents(self, names: Collection[str], as_cells: Collection[str] = ()) -> Iterator[Documents]:
         return self._map(partial(self._documents, names, as_cells), range(self.parts))
@@ -163,6 +165,7 @@ class DatasetPopulation(Population):
         self.types = {attribute: types[column] for attribute, column in self._column_of.items()}
         self.attributes = {attribute: self.types[attribute] for attribute in kept}
         self.total_records = dataset.manifest.ledger.documents.read
+        self.repeated_tokens = dataset.manifest.ledger.tokens.repeated
 
     def _documents(self, names: Collection[str], as_cells: Collection[str], part: int) -> Documents:
         columns, is_kept = self._read(part, ["used", *(self._column_of[name] for name in names)])

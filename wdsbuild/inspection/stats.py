@@ -122,6 +122,8 @@ def as_text(path: str, by: str | None, where: Sequence[str]) -> str:
     unit = population.unit
     all_tokens, all_documents = population.totals() if where else (tokens, documents)
     lines = [f"{population.description} has {all_documents:,} documents and {all_tokens:,} {unit}."]
+    if population.repeated_tokens:
+        lines.append(f"Each counts once here. Repeats add {population.repeated_tokens:,} {unit} to its shards.")
     if where:
         lines.append(
             f"--where leaves {documents:,} documents ({_share(documents, all_documents)}) "
