@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+import tokenizers
 
 import wdsbuild
 from wdsbuild import Error, Tokenizer
@@ -75,6 +76,13 @@ def test_the_parts_give_back_the_text_and_no_text_forges_a_sentinel(tmp_path, ki
         assert (row[1] == PREFIX) == bool(cuts)
         has_space = kind != "byte-level" and (not cuts or cuts[0] > 0)
         assert text_of(row, kind) == " " * has_space + text
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_file_that_the_library_has_saved_again_gives_the_same_ids(tmp_path, kind):
+    rows = encode(Tokenizer(save_tokenizer(tmp_path, kind), engine="tokenizers"), TEXTS)
+    tokenizers.Tokenizer.from_file(f"{tmp_path}/tokenizer.json").save(f"{tmp_path}/tokenizer.json")
+    assert rows == encode(Tokenizer(tmp_path, engine="tokenizers"), TEXTS)
 
 
 def test_the_rate_is_met_and_the_cuts_are_spread():

@@ -149,7 +149,7 @@ _STAGES = ("normalizer", "piece_normalizer", "pre_tokenizer")
 def _without_leading_space(component: dict[str, object]) -> dict[str, object] | None:
     """What replaces a component that puts a space before a text. None for any other."""
     match component:
-        case {"type": "Prepend"}:
+        case {"type": "Prepend" | "PrefixSpace"}:
             return {"type": "Sequence", "normalizers": []}
         case {"type": "ByteLevel", "add_prefix_space": True}:
             return component | {"add_prefix_space": False}
