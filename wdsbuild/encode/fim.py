@@ -31,6 +31,8 @@ _USUAL_SENTINELS = (
     ("<PRE>", "<SUF>", "<MID>"),
     ("<\uff5cfim\u2581begin\uff5c>", "<\uff5cfim\u2581hole\uff5c>", "<\uff5cfim\u2581end\uff5c>"),  # DeepSeek
 )
+_STAGES = ("normalizer", "piece_normalizer", "pre_tokenizer")
+_NO_NORMALIZER: dict[str, object] = {"type": "Sequence", "normalizers": []}
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ class FimEncoder:
         """Each text's ids. A sentinel that a text spells stays text, unless special tokens are allowed."""
         rows = tokenizer.encode_bare(texts, special=tokenizer.allow_special)
         for text, row in zip(texts, rows):
-            is_forged = any(id in row for id in self._forgeable_ids) and tokenizer is self.tokenizer
+            is_forged = tokenizer is self.tokenizer and any(id in row for id in self._forgeable_ids)
             yield self._with_special_sentinels.encode_bare([text], special=False)[0] if is_forged else row
 
     @cached_property
@@ -137,20 +139,19 @@ class FimEncoder:
                 if changed := _without_leading_space(component):
                     component.clear()
                     component.update(changed)
+            if file.get(stage) == _NO_NORMALIZER:  # A piece normalizer cannot be a sequence.
+                file[stage] = None
         files = {TOKENIZER: msgspec.json.encode(file)}
         return Tokenizer.from_files(
             vocabulary.name, files, eos="none", allow_special=allow_special, engine="tokenizers"
         )
 
 
-_STAGES = ("normalizer", "piece_normalizer", "pre_tokenizer")
-
-
 def _without_leading_space(component: dict[str, object]) -> dict[str, object] | None:
     """What replaces a component that puts a space before a text. None for any other."""
     match component:
         case {"type": "Prepend" | "PrefixSpace"}:
-            return {"type": "Sequence", "normalizers": []}
+            return _NO_NORMALIZER
         case {"type": "ByteLevel", "add_prefix_space": True}:
             return component | {"add_prefix_space": False}
         case {"type": "Metaspace", "prepend": scheme}:  # As tokenizers 1.x saves it.
