@@ -55,9 +55,8 @@ def test_json_lines_is_not_told_to_become_json_lines(folder):
     [
         ("Posts.xml", b'\xef\xbb\xbf<?xml version="1.0"?>\n<posts><row Body="Hi" /></posts>'),
         ("wiki.xml.bz2", COMPRESSORS["bz2"](b"<mediawiki><page>Hi</page></mediawiki>")),
-        ("page.html", b"<!DOCTYPE html><p>Hi"),
     ],
-    ids=["xml", "bz2", "html"],
+    ids=["xml", "bz2"],
 )
 def test_sound_markup(folder, name, data):
     message = folder.error(name, data)

@@ -93,7 +93,7 @@ def test_what_lm_dataformat_writes(tmp_path, writer):
     [
         ("a.txt", b"one\r\ntwo\rthree\n "),
         ("a.zip", zipped({"b.txt": b"one\r\ntwo", "a.py": b"print(1)\n", "c": b"no suffix"})),
-        ("a.tar.gz", gz(tar({"b.txt": b"one\r\ntwo", "a.html": b"<html>", "c.txt": b'{"a": 1}'}, tarfile.GNU_FORMAT))),
+        ("a.tar.gz", gz(tar({"b.txt": b"one\r\ntwo", "a.xml": b"<posts>", "c.txt": b'{"a": 1}'}, tarfile.GNU_FORMAT))),
         ("urlsf_subset00-1_data.xz", lzma.compress(tar(texts(DOCS)))),
         ("a.jsonl.zst", zst(files.lines([A, {"text": [B, C]}]))),
     ],

@@ -17,6 +17,7 @@ from wdsbuild.pipeline.source import Source
 from wdsbuild.read.attributes import NULL, TEXT, Attribute
 from wdsbuild.read.batch import SCALARS
 from wdsbuild.read.formats.shards import to_json
+from wdsbuild.read.pages import is_crawl
 from wdsbuild.rows import Array, Rows, offsets_of
 from wdsbuild.select.kept import Extents
 from wdsbuild.store.columns import HASH, LENGTH
@@ -36,7 +37,8 @@ def _sources_with_fields(job: Job) -> list[Source]:
     if not job.recipe.stores_text or job.recipe.concat_text:
         return []
     sources = [source for source in job.sources if not source.is_raw]
-    return sources if any(source.reading.id_key or _attributes_of(source) for source in sources) else []
+    has_fields = any(source.reading.id_key or _is_crawl(source) or _attributes_of(source) for source in sources)
+    return sources if has_fields else []
 
 
 def _attributes_of(source: Source) -> list[str]:
@@ -54,10 +56,14 @@ def _field_name(attribute: str) -> str:
 
 
 def read_ids(job: Job) -> None:
-    """Where ids are written and --id-key names no field, read the field `id`."""
-    for source in _sources_with_fields(job):
+    """In a crawl and where ids are written, read the field `id` unless --id-key names another."""
+    for source in [*filter(_is_crawl, job.sources), *_sources_with_fields(job)]:
         reading = source.parser.reading
         source.parser = replace(source.parser, reading=reading.replace(id_key=reading.id_key or ID))
+
+
+def _is_crawl(source: Source) -> bool:
+    return any(map(is_crawl, source.files))
 
 
 def with_fields(runner: Runner, job: Job, planner: Planner, packed: Packed) -> tuple[Planner, Packed]:

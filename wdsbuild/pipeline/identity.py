@@ -19,6 +19,8 @@ from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.source import Source
 from wdsbuild.read.files import InputFile
 from wdsbuild.read.find.ours import SECTION_FOLDER, SECTION_TABLE
+from wdsbuild.read.formats.html import extractor_identity
+from wdsbuild.read.pages import may_hold_pages, uses_extractor
 from wdsbuild.read.parser import Parser
 from wdsbuild.read.parts import parts_of
 from wdsbuild.store.manifest import OpenStore
@@ -105,6 +107,8 @@ def file_groups(sources: Sequence[Source], claim: Claim) -> list[FileGroup]:
             for files in [run] if source.limits and run else group_files(run):
                 # With the whole names, since two files may agree in base name, size and stamp.
                 group_key = digest(key, [(file.name, next(identities)) for file in files])
+                if any(map(may_hold_pages, files)):  # Pages may lie deep within an archive, unknown to the claim.
+                    group_key = digest(group_key, extractor_identity(source.parser.reading.extract))
                 whole = FileGroup(group_key, number, files, source.limits, stores_before)
                 groups += _in_parts(whole, source.parser, least_parted)
     return groups
@@ -144,10 +148,13 @@ def _tokenizer_identity(tokenizer: Tokenizer) -> str:
 def _source_claim(source: Source, recipe: Recipe) -> SourceClaim:
     files = [_store_claim(one) if isinstance(one, OpenStore) else _file_claim(one) for one in source.inputs]
     own_options = as_dict(source.differences_from(recipe))
+    reading = as_dict(recorded_reading(source.parser.reading))
+    if uses_extractor(source.files, source.parser):
+        reading["extract"] = extractor_identity(source.parser.reading.extract)
     return SourceClaim(
         source.split,
         source.weight,
-        as_dict(recorded_reading(source.parser.reading)),
+        reading,
         files,
         [*source.parser.fingerprints, *(source.filters.fingerprints if source.filters else ())],
         name=redact(source.given_name or ""),

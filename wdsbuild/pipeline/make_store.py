@@ -82,7 +82,7 @@ def _refuse_if_useless(source: Source, counts: Counts) -> None:
     source.check_fields(counts.tally)
     if not counts.documents:
         raise InputError(advice.no_documents(counts, source.name) + advice.on_filters(source, counts.tally))
-    if (key := source.parser.reading.id_key) and not counts.ids:
+    if (key := source.reading.id_key) and not counts.ids:
         raise InputError(f"No record of {source.name} has the field {key!r} that --id-key names. Check its name.")
 
 

@@ -18,6 +18,7 @@ formats/       cuts each format between records, and decodes the records
 cut.py         takes a file through unwrap/ and formats/, and gathers the fragments into chunks
 chunks.py      Chunk, and the Fragments (runs of undecoded records of one file) that it holds
 mappers.py     Mapper, which takes from a record what is to be encoded
+pages.py       which files are web pages or crawls, and which pages are strays
 parser.py      Parser: the one loop from chunks to batches, up to --limit
 places.py      reads records again by their places
 batch.py       Batch: some documents as columns; and Step, which curates one

@@ -41,6 +41,10 @@ class Fragment(ABC):
     def place(self, offset: int, /) -> str:
         """Where a record is, for messages, such as "a.csv, line 7"."""
 
+    def record_count(self) -> int | None:
+        """How many records there are, if that is known without decoding them."""
+        return None
+
     def all_records(self) -> list[object] | None:
         """What `records` gives, without the offsets, if the format can decode that in one call and none is bad."""
         return None

@@ -25,6 +25,7 @@ from wdsbuild.read.find.layouts import IN_SIDE_FOLDER, MAP_RESULT, LayoutCheck
 from wdsbuild.read.formats import shards
 from wdsbuild.read.formats.base import Format, OpenFile
 from wdsbuild.read.formats.expected_fields import require_expected_field
+from wdsbuild.read.formats.html import HtmlFile
 from wdsbuild.read.formats.plaintext import WholeText
 from wdsbuild.read.formats.separators import SeparatorCheck
 from wdsbuild.read.mappers import TOKENIZED, Mapper, NoText, without_fields
@@ -132,6 +133,9 @@ class _Walk:
         kind = place.named.kind
         if stream.fault and not head:
             raise stream.fault
+        is_page = filetypes.is_page(place.name if place.is_member else storage.basename(self._input.url or ""))
+        if is_page and not self._reading.separator and place.expected in (None, filetypes.TEXT):
+            kind = filetypes.HTML
         claims_data = kind or not place.is_member or (place.named.compressed and place.expected)
         if (
             self._reading.separator
@@ -273,7 +277,8 @@ def _checked(path: str, name: str, items: Iterator[ChunkItem], check: MemberChec
     check.before(path)
     for item in items:
         if isinstance(item, Fragment) and item.name == name:
-            check.gave(path, is_text=isinstance(item, WholeText) and item.number is None)
+            is_whole_text = isinstance(item, WholeText) and item.number is None
+            check.gave(path, is_text=is_whole_text or isinstance(item, HtmlFile))
         yield item
         break
     yield from items

@@ -206,8 +206,8 @@ def why_not_data(head: bytes, kind: FileType | None, name: str = "") -> str | No
         if _ERROR_PAGE.search(head) and not is_named_so:
             return "this is HTML or XML, perhaps a failed download's error page. Check the address, and get it again"
         return (
-            "this is XML or HTML, whose records cannot be read. Extract their text, and convert it to JSON Lines. "
-            "To read a file named .xml or .html as one document, with its tags, pass --separator none"
+            "this is XML, whose records cannot be read. Extract their text, and convert it to JSON Lines. "
+            "To read a file named .xml as one document, with its tags, pass --separator none"
         )
     for magic, what in _FOREIGN.items():
         if head.startswith(magic):

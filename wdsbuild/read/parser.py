@@ -173,9 +173,7 @@ class Parser:
         if self.kept_fields and (plain := self._with_plain_columns(batch, fragment)):
             return plain, None
 
-        if self.reading.include:  # A file that is left out has these fields too, and a folder is no partition.
-            batch.notes = Tally(found_fields=["path", "repo", self.reading.text_key])
-        elif fragment.known_fields:
+        if fragment.known_fields:  # Its records have these even if none of them gives a document.
             batch.notes = Tally(found_fields=sorted(fragment.known_fields))
         batch.mapper = self.mapper
         batch.kept_fields = self.kept_fields
@@ -238,7 +236,7 @@ class Parser:
             batch.ids = [_id_of(record, id_key) for record in batch.records]
         surrogates = {}
         kinds = set(map(type, batch.records))
-        if any(issubclass(kind, MayHaveSurrogates | NoDocument | Skip | BadData) for kind in kinds):
+        if any(issubclass(kind, MayHaveSurrogates | NoDocument | BadData) for kind in kinds):
             batch, cleaned = batch.apply(self._clean)
             batch.records = [record for record, _ in cleaned]
             surrogates = {position: found for position, (_, found) in zip(batch.positions(), cleaned) if found}
@@ -268,7 +266,7 @@ class Parser:
 
     def _clean(self, record: object) -> tuple[object, int]:
         """A record without lone surrogates, and how many were replaced."""
-        if isinstance(record, BadData | Skip):
+        if isinstance(record, BadData):
             raise record
         if isinstance(record, NoDocument):
             raise Skip(record.reason, record.detail)

@@ -45,6 +45,7 @@ class InputLocations(msgspec.Struct, frozen=True, omit_defaults=True):
     encoding: str | None
     separator: str | None
     include: tuple[str, ...] = ()
+    extract: str = "resiliparse"
 
     @classmethod
     def of(cls, files: Sequence[InputFile], parser: Parser) -> "InputLocations":
@@ -64,6 +65,7 @@ class InputLocations(msgspec.Struct, frozen=True, omit_defaults=True):
             encoding=reading.encoding,
             separator=separator,
             include=reading.include,
+            extract=reading.extract,
         )
 
 
@@ -111,7 +113,13 @@ def _read(
         raise Error(f"{file.url} {'is gone' if entry is None else 'has changed'}")
     mapper: Mapper = TextMapper(located.text_key) if located.text_key else _Examples(located.expected_fields)
     mapper = Projection.of_all_fields(mapper) if located.is_transformed else mapper
-    reading = Reading(encoding=located.encoding, separator=located.separator, include=located.include, on_error="skip")
+    reading = Reading(
+        encoding=located.encoding,
+        separator=located.separator,
+        include=located.include,
+        extract=located.extract,
+        on_error="skip",
+    )
     stored: InputFile = StoredFile(file.name, file.url, file.size, file.stamp)
     if located.include:
         globs = Globs(located.include)
@@ -124,6 +132,10 @@ def _read(
         for chunk in chunks:
             for fragment in (item for item in chunk.items if isinstance(item, Fragment)):
                 place = place if place.file == fragment.name else Origin(fragment.name, 0)
+                count = fragment.record_count()
+                if count and left.isdisjoint(Origin(place.file, place.record + index) for index in range(count)):
+                    place = Origin(place.file, place.record + count)
+                    continue
                 for _, record in records(fragment):
                     if place in left:
                         left.remove(place)

@@ -8,6 +8,8 @@ from typing import Literal
 from wdsbuild.read.batch import Batch
 from wdsbuild.read.chunks import Chunk
 from wdsbuild.read.files import InputFile
+from wdsbuild.read.formats.html import MARKUP_RATIO
+from wdsbuild.read.pages import is_page
 from wdsbuild.read.parser import Limits
 from wdsbuild.read.parts import PART_BYTES
 from wdsbuild.reader import Reader
@@ -77,7 +79,7 @@ def group_files(files: Iterable[InputFile]) -> Iterator[list[InputFile]]:
     size = 0
     for file in files:
         group.append(file)
-        size += UNIT_BYTES if file.size is None else file.size
+        size += UNIT_BYTES if file.size is None else file.size // (MARKUP_RATIO if is_page(file) else 1)
         if size >= UNIT_BYTES // 4:  # Stored bytes, which compression makes about a quarter of the text's.
             yield group
             group = []

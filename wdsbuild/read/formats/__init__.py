@@ -18,5 +18,6 @@ arrow_values.py     decodes Arrow's JSON and map values
 warc.py             WARC and WET files of a crawl
 http.py             the HTTP responses in them
 html.py             a page's charset and main text, and .html files
+html_cost.py        refuses a page that would take an extractor too long
 shards.py           our own tar and MDS shards of text
 """

@@ -2,16 +2,18 @@
 
 import json
 import re
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib import metadata
 
 from wdsbuild.errors import require
 from wdsbuild.read.chunks import RECORD_OVERHEAD, Fragment
 from wdsbuild.read.documents import Skip
 from wdsbuild.read.formats.base import Format, OpenFile
+from wdsbuild.read.formats.html_cost import require_simple
 from wdsbuild.read.formats.records import NoDocument
 from wdsbuild.read.unwrap.streams import has_byte_order_mark
 
@@ -76,12 +78,13 @@ def decode(data: bytes, declared: str | None) -> str:
         if declared and declared.startswith("utf-16"):
             return data.decode(declared, "replace")
         raise Skip(UNDECODABLE, "binary data")
-    if b"\x1b$" not in data[: 64 * _SNIFFED_BYTES]:  # ISO-2022-JP is also valid UTF-8.
+    is_iso_2022 = data.isascii() and b"\x1b" in data and b"\x1b$B" in data  # It would pass for UTF-8.
+    if not is_iso_2022:
         with suppress(UnicodeError):
             return data.decode()
 
     def candidates() -> Iterator[str | None]:
-        yield None if data.isascii() else "utf-8"
+        yield "iso2022_jp_ext" if is_iso_2022 else "utf-8"
         yield declared
         yield charsets.detect_encoding(data, from_html_meta=True)
         yield charsets.detect_encoding(data)
@@ -95,15 +98,26 @@ def decode(data: bytes, declared: str | None) -> str:
     raise Skip(UNDECODABLE, "no charset fits")
 
 
-def main_text(html: str, extractor: str) -> str:
+def main_text(page: bytes, charset: str | None, extractor: str) -> str:
     """A page without its navigation, comments and the like. It depends on no other page, and on no clock."""
-    if extractor == "trafilatura":
-        extract = require("trafilatura", "--extract trafilatura", "web").extract
-        text = extract(html, favor_precision=True, include_comments=False, deduplicate=False)
-    else:
-        extract = require("resiliparse.extract.html2text", _PURPOSE, "web").extract_plain_text
-        text = extract(html, main_content=True, alt_texts=False, list_bullets=False, comments=False)
+    html = decode(page, charset)
+    require_simple(html.encode() if b"\0" in page[:_SNIFFED_BYTES] else page)  # UTF-16 hides its tags.
+    extract = _extractor(extractor)
+    try:
+        text = extract(html)
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        raise Skip(UNDECODABLE, f"{extractor} fails on it") from None
     return require_text(text or "")
+
+
+@cache
+def _extractor(name: str) -> Callable[[str], str | None]:
+    if name == "trafilatura":
+        with warnings.catch_warnings(action="ignore"):  # Its downloader, which is not used, asks for PySocks.
+            extract = require("trafilatura", "--extract trafilatura", "web").extract
+        return partial(extract, favor_precision=True, include_comments=False, deduplicate=False)
+    extract = require("resiliparse.extract.html2text", _PURPOSE, "web").extract_plain_text
+    return partial(extract, main_content=True, alt_texts=False, list_bullets=False, comments=False)
 
 
 def require_text(text: str) -> str:
@@ -130,7 +144,7 @@ class HtmlFile(Fragment):
     def records(self, text_key: str | None) -> Iterator[tuple[int, object]]:
         try:
             require_size(len(self.data))
-            yield 0, {"text": main_text(decode(self.data, self.charset), self.extractor), "path": self.path}
+            yield 0, {"text": main_text(self.data, self.charset, self.extractor), "path": self.path}
         except Skip as skip:
             yield 0, NoDocument({"path": self.path}, skip.reason, skip.detail)
 

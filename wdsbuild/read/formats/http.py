@@ -8,7 +8,7 @@ from typing import Self
 
 from wdsbuild.errors import BadData, require
 from wdsbuild.read.documents import Skip
-from wdsbuild.read.formats.html import MAX_PAGE_BYTES, UNDECODABLE, decode, require_size
+from wdsbuild.read.formats.html import MAX_PAGE_BYTES, UNDECODABLE, require_size
 from wdsbuild.read.unwrap.streams import COMPRESSIONS, ByteReader, decompressed, match_magic
 
 MAX_HEADER_BYTES = 256 << 10
@@ -80,14 +80,15 @@ class Response:
         if self.media_type not in _HTML_TYPES + _VAGUE_TYPES:
             raise Skip(CONTENT_TYPE, as_detail(self.media_type))
 
-    def html(self) -> str:
+    def page(self) -> bytes:
+        """The bytes of its HTML."""
         body = self._decoded_body()
         if self.media_type not in _HTML_TYPES:
             if not _HTML_START.match(body[:4096].decode("utf-8-sig", "replace")):
                 raise Skip(CONTENT_TYPE, as_detail(self.media_type))
         elif _OTHER_START.match(body[:512].decode("utf-8-sig", "replace")):
             raise Skip(CONTENT_TYPE, "not the HTML that it claims to be")
-        return decode(body, self.charset)
+        return body
 
     def _decoded_body(self) -> bytes:
         """Some crawlers decode a body and keep its headers, so an encoding is undone only if the body shows it."""

@@ -54,6 +54,9 @@ class WarcRecords(Fragment):
     def place(self, index: int) -> str:
         return f"{self.name}, record {self.first + index}"
 
+    def record_count(self) -> int:
+        return len(self.held)
+
     def records(self, text_key: str | None) -> Iterator[tuple[int, object]]:
         for index, record in enumerate(self.held):
             headers = require("fastwarc.warc", "Reading a crawl", "web").HeaderMap()
@@ -98,7 +101,7 @@ def _text(headers: Any, record: _Record, extractor: str) -> str:
         raise Skip(TRUNCATED, http.as_detail(headers.get("WARC-Truncated", "segment")))
     if is_extracted:
         return html.require_text(html.decode(record.block, charset or "utf-8"))
-    return html.main_text(response.html(), extractor)
+    return html.main_text(response.page(), response.charset, extractor)
 
 
 def _cut(file: OpenFile) -> Iterator[WarcRecords]:

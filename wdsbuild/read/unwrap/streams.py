@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 from isal import igzip_lib
@@ -73,6 +74,8 @@ class _Decompressor(Protocol):
 
 _FRAME_HEADER_BYTES = 4096
 _COMPRESSED_READ_BYTES = 1 << 16
+_ZSTD_FRAME = b"\x28\xb5\x2f\xfd"
+_WARC_DICTIONARY = b"\x5d\x2a\x4d\x18"
 _ZSTD_OPTIONS: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
 _DECOMPRESSORS: dict[str, Callable[[], _Decompressor]] = {
     "zstd": lambda: zstd.ZstdDecompressor(options=_ZSTD_OPTIONS),
@@ -207,9 +210,15 @@ def decompressed(stream: ByteReader, depth: int) -> tuple[ByteReader, int]:
 
 def decompress(stream: ByteReader, method: str) -> Iterator[bytes]:
     """Every frame of a compressed stream, in portions of bounded size. The last frame must be whole."""
+    new_frame = _DECOMPRESSORS[method]
+    if stream.peek(len(_WARC_DICTIONARY)) == _WARC_DICTIONARY:
+        new_frame = partial(zstd.ZstdDecompressor, _warc_dictionary(stream), _ZSTD_OPTIONS)
     # Looking ahead also puts a frame's header into one portion, which ISA-L needs.
     while stream.peek(_FRAME_HEADER_BYTES):
-        frame = _DECOMPRESSORS[method]()
+        try:
+            frame = new_frame()
+        except _ERRORS as error:
+            raise damaged(method, error) from None
         while not frame.eof:
             needs_input = frame.needs_input
             portion = stream.some(_COMPRESSED_READ_BYTES) if needs_input else b""
@@ -225,6 +234,18 @@ def decompress(stream: ByteReader, method: str) -> Iterator[bytes]:
             stream.skip_zeros()
     if stream.fault:
         raise stream.fault
+
+
+def _warc_dictionary(stream: ByteReader) -> zstd.ZstdDict | None:
+    """Read the skippable frame in which a .warc.zst keeps its dictionary, which may itself be compressed."""
+    length = int.from_bytes(b"".join(stream.exactly(8))[4:], "little")
+    content = bytes(gather(stream.exactly(length)))
+    if content.startswith(_ZSTD_FRAME):
+        content = bytes(gather(decompress(ByteReader([content]), "zstd")))
+    try:
+        return zstd.ZstdDict(content)
+    except ValueError:  # Other programs may skip a frame of their own.
+        return None
 
 
 def has_byte_order_mark(head: bytes) -> bool:
