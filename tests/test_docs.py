@@ -2,6 +2,7 @@
 
 import ast
 import os
+import random
 import re
 import runpy
 import subprocess
@@ -12,7 +13,10 @@ import pyarrow.parquet
 import pytest
 
 import wdsbuild
-from tests.corpora import build, rows, save, texts
+from tests.corpora import build, manifest_of, rows, save, texts
+from tests.crawls import page as page_of
+from tests.crawls import warc
+from tests.encoders.test_fim import PREFIX, save_tokenizer
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -25,6 +29,32 @@ def blocks(page, languages):
 def used_records(dataset, *splits):
     records = pyarrow.parquet.read_table(dataset / "documents").to_pylist()
     return {(record["file"], record["record"]) for record in records if record["used"] and record["split"] in splits}
+
+
+def article(seed):
+    """English prose that passes the rules for web text."""
+    rng = random.Random(seed)
+    people = ["farmer", "teacher", "baker", "pilot", "nurse", "painter", "sailor", "judge", "driver", "singer"]
+    verbs = ["found", "carried", "mended", "painted", "sold", "borrowed", "cleaned", "lost", "measured", "opened"]
+    things = ["basket", "ladder", "window", "bicycle", "letter", "garden", "kettle", "bridge", "carpet", "lantern"]
+    links = ["and then", "because", "although", "while", "before", "so that"]
+
+    def clause():
+        return "{} {} {} the {}".format(*map(rng.choice, (["the", "a", "our", "that"], people, verbs, things)))
+
+    return "\n\n".join(f"{clause().capitalize()} {rng.choice(links)} {clause()}." for _ in range(12))
+
+
+def save_crawl_and_code(folder):
+    (folder / "crawl").mkdir()
+    (folder / "crawl/0.warc.gz").write_bytes(
+        warc([page_of(article(seed)[: 900 if seed % 9 else 90]) for seed in range(90)])
+    )
+    for number in range(120):
+        path = folder / f"repos/project-{number % 30}/module_{number}.py"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("".join(f"def f{line}(x):\n    return x * {number}\n" for line in range(12)))
+    save_tokenizer(folder / "my-tokenizer")
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python|sh|toml")], ids=lambda page: page.name)
@@ -45,6 +75,7 @@ def test_examples_run(page, tmp_path):
             {"text": text, "score": number % 100 / 100, "host": f"{number % 70}.example"} for number, text in own
         ]
         save(tmp_path / name / "part-0.jsonl.zst", records)
+    save_crawl_and_code(tmp_path)
     if "--out shards" not in "".join(code for _, code in blocks(page, "sh")):
         build(corpus, tmp_path / "shards")
 
@@ -62,6 +93,10 @@ def test_examples_run(page, tmp_path):
         segments = rows(tmp_path / "qa-shards", "validation", "segment_ids.npy")
         assert len(segments) == len(rows(tmp_path / "qa-shards", "test", "json")) == 100
         assert {(len(row), row[-1]) for row in segments} == {(512, 1)} and segments[0][0] == 0
+    if page.name == "crawls.md":
+        shares = [source["share"] for source in manifest_of(tmp_path / "main")["sources"]]
+        assert shares == pytest.approx([0.7, 0.3], abs=0.01)
+        assert any(PREFIX in row for row in rows(tmp_path / "main"))
     if page.name == "pretraining.md":
         for name, column, least in (("ablation-0.7", "score", 0.7), ("long-context", "tokens", 100)):
             table = pyarrow.parquet.read_table(tmp_path / name / "documents").to_pylist()
