@@ -203,6 +203,15 @@ def test_groups_keep_their_side_when_a_later_phase_has_only_new_documents(tmp_pa
     assert {tuple(own) for own in sides.values()} == {("train",), ("validation",)}
 
 
+def test_given_splits_keep_the_groups_apart_too(tmp_path):
+    def part(seed, repos):
+        return save(tmp_path / f"{seed}.jsonl", records_of(200, seed, repos=repos))
+
+    build(None, tmp_path / "main", split={"train": part(1, 30), "test": part(2, 10)}, group_by="repo", remainder="pad")
+    build(None, tmp_path / "next", split={"train": part(3, 35), "test": part(4, 20)}, after=tmp_path / "main")
+    assert {tuple(own) for own in sides_of(tmp_path / "main", tmp_path / "next").values()} == {("train",), ("test",)}
+
+
 def test_grouping_can_be_left_for_a_corpus_without_the_field(tmp_path, out):
     build(save(tmp_path / "code.jsonl", records_of(100)), tmp_path / "main", group_by="repo")
     web = save(tmp_path / "web.jsonl", texts(100, 5))

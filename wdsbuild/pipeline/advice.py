@@ -32,7 +32,8 @@ _REMEDIES = {
     "excluded": "To train again on what an earlier dataset holds, pass --after in place of --exclude.",
     "held_out_before": "To train on what an earlier dataset held out, build without --after and --exclude.",
     "in_other_split": (
-        "Held-out text is never trained on. To evaluate on train's own samples, pass --subset NAME=train:N."
+        "Held-out text, or under --group-by its group, is never trained on. "
+        "To evaluate on train's own samples, pass --subset NAME=train:N."
     ),
     "not_sampled": "Raise the counts of --repeat.",
     "too_long": "Raise --seq-len.",

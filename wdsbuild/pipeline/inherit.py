@@ -210,16 +210,13 @@ def validation_brought(earlier: Sequence[Earlier], sources: Sequence[Source], gi
     What is `given` wins. `seed` is the split seed of the build's stores, if it has any. A cut-off or a --group-by
     that belongs to one source is added to the source's options.
     """
+    brought = _groups_brought(earlier, sources) if earlier and "group_by" not in given else {}
     model = next((one for one in earlier if not one.manifest.has_given_splits), None)
     if model is None or any(source.split for source in sources):
-        return {}
+        return brought
     manifest = model.manifest
-    brought: Given = {} if seed is not None or "split_seed" in given else {"split_seed": manifest.split_seed}
-    if "group_by" not in given:
-        brought["group_by"] = manifest.recipe.get("group_by")
-        for source in sources:
-            if (field := model.group_by(source.name)) != brought["group_by"]:
-                source.options.setdefault("group_by", field or "none")
+    if seed is None and "split_seed" not in given:
+        brought["split_seed"] = manifest.split_seed
     if given.keys() & _AMOUNTS:
         return brought
     cutoffs = manifest.cutoffs
@@ -238,3 +235,12 @@ def validation_brought(earlier: Sequence[Earlier], sources: Sequence[Source], gi
         for source, split in zip(sources, validation_splits(sources)):
             source.options["validation_frac"] = cutoffs.get(split, lowest)
     return brought | {"validation_frac": lowest}
+
+
+def _groups_brought(earlier: Sequence[Earlier], sources: Sequence[Source]) -> Given:
+    """The --group-by of the first of `earlier` that had one, for the build and for each source that differed."""
+    shared = next(filter(None, (one.manifest.recipe.get("group_by") for one in earlier)), None)
+    for source in sources:
+        if (field := next(filter(None, (one.group_by(source.name) for one in earlier)), None)) != shared:
+            source.options.setdefault("group_by", field or "none")
+    return {"group_by": shared}

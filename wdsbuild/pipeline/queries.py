@@ -24,7 +24,7 @@ def load_queries(source: Source, filters: "Filters | None", given: Collection[st
     if "repeat" in source.options and not has_train:
         raise UsageError("--repeat acts on train alone. Leave it out here.")
     repeats = [source.recipe.repeat] if source.recipe.repeat and has_train else []
-    groups = [source.recipe.group_by] if source.recipe.group_by and has_train else []
+    groups = list(filter(None, [source.route.group_by]))
     for store in source.stores:
         _meant_in(store, source.reading.keep if not source.files else (), "--keep")
         for name, attribute in _meant_in(store, groups, "--group-by").items():

@@ -48,22 +48,23 @@ def _trained_before(job: Job) -> Selector | None:
 
 
 def _groups_stay(job: Job) -> Selector | None:
-    if not (job.earlier and _has_routed_groups(job)):
+    if not (job.earlier and _has_held_out_groups(job)):
         return None
-    return GroupsStay(job.earlier, _group_fields(job), job.recipe.split_seed)
+    return GroupsStay(job.earlier, _group_fields(job), job.recipe.split_seed, not job.has_given_splits)
 
 
 def _groups_held_out_before(job: Job) -> Selector | None:
     fields = _group_fields(job)
-    return GroupsHeldOutBefore(job.earlier, fields, job.recipe.split_seed) if job.earlier and fields else None
+    is_needed = job.earlier and fields and TRAIN in job.splits
+    return GroupsHeldOutBefore(job.earlier, fields, job.recipe.split_seed) if is_needed else None
 
 
 def _group_fields(job: Job) -> list[str]:
     return sorted({field for source in job.sources if (field := source.route.group_by)})
 
 
-def _has_routed_groups(job: Job) -> bool:
-    return any(source.recipe.group_by and source.held_out for source in job.sources)
+def _has_held_out_groups(job: Job) -> bool:
+    return any(source.route.group_by and source.route.splits != (TRAIN,) for source in job.sources)
 
 
 def _hold_out(job: Job) -> Selector | None:
@@ -80,13 +81,13 @@ def _held_out_here(job: Job) -> Selector | None:
     """Not needed where one cut-off alone decides, and equal texts have equal routing values."""
     if TRAIN not in job.splits or len(job.splits) == 1:
         return None
+    groups = [GROUP] if _has_held_out_groups(job) else []
     if job.has_given_splits:
-        return HeldOutHere([HASH])
-    if _has_routed_groups(job):
-        return HeldOutHere([HASH, ROUTING, GROUP])
+        return HeldOutHere([HASH, *groups])
     has_several_cutoffs = job.recipe.validation_by_source and job.recipe.validation_tokens
     splits_turns = any(source.recipe.split_turns for source in job.sources)
-    return HeldOutHere([HASH, ROUTING]) if has_several_cutoffs or splits_turns or job.earlier else None
+    is_needed = has_several_cutoffs or splits_turns or groups or job.earlier
+    return HeldOutHere([HASH, ROUTING, *groups]) if is_needed else None
 
 
 def _thresholds(job: Job) -> dict[int, float]:

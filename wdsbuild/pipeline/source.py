@@ -115,7 +115,7 @@ class Source:
             share=self.recipe.validation_frac,
             width=self.recipe.seq_len,
             too_long=None if self.is_raw else self.recipe.too_long,
-            group_by=self.recipe.group_by if self.split in (None, TRAIN) else None,
+            group_by=None if self.is_raw else self.recipe.group_by,
             split_seed=self.recipe.split_seed,
         )
 

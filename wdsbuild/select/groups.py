@@ -74,12 +74,17 @@ class _GroupsBefore:
 class GroupsStay(_GroupsBefore):
     """A group stays in train if an earlier dataset trained on it, or on any document that it has here."""
 
+    is_routed: bool
+    """False if the splits are given. The group is then dropped from those that are held out."""
+
     def apply(self, runner: Runner, selection: Selection) -> Selection:
         search = Search(runner, selection, "groups")
         references: list[Reference] = [*map(_Staying, selection.spans), *self.earlier_groups(trained=True)]
         finders = search.finders([search.same_texts(references, [GROUP])])
-        train = selection.splits.index(TRAIN)
-        assigners = [partial(_with_groups_staying, *pair, train) for pair in zip(selection.spans, finders)]
+        train = selection.splits.index(TRAIN) if TRAIN in selection.splits else -1
+        assigners = [
+            partial(_with_groups_staying, *pair, train, self.is_routed) for pair in zip(selection.spans, finders)
+        ]
         return selection.reassigned(runner, "groups", assigners)
 
 
@@ -98,11 +103,13 @@ class _Staying:
         return np.unique(table["routing"][table["stays"]])
 
 
-def _with_groups_staying(span: Span, find: MatchFinder, train: int) -> Assignments:
+def _with_groups_staying(span: Span, find: MatchFinder, train: int, is_routed: bool) -> Assignments:
     assignments = span.assignments()
     documents, _ = find()
-    assignments.table["split"][documents] = train
-    assignments.table["stays"][documents] = True
+    if is_routed:
+        assignments.table["split"][documents] = train
+        assignments.table["stays"][documents] = True
+    assignments.drop(documents[assignments.table["split"][documents] != train], "trained_before")
     return assignments
 
 
