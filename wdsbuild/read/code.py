@@ -6,10 +6,9 @@ import json
 import posixpath
 import tempfile
 import tokenize
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import IO, NamedTuple
 
 from wdsbuild import storage
@@ -75,6 +74,11 @@ class Code(_TreeFragment):
         else:
             yield 0, text if text_key == "text" else {"text": text, **self._fields()}
 
+    def texts(self, text_key: str) -> Sequence[str] | None:
+        with suppress(Skip):
+            return [_text_of(self.data, self.encoding)] if text_key == "text" else None
+        return None
+
 
 @dataclass(slots=True)
 class LeftOut(_TreeFragment):
@@ -91,7 +95,8 @@ def _text_of(data: bytes, encoding: str | None) -> str:
     for candidate in _encodings(data, encoding):
         try:
             text = data.decode(candidate)
-            text.encode()  # A few codecs can give lone surrogates.
+            if candidate != "utf-8":
+                text.encode()  # A few codecs can give lone surrogates.
         except (UnicodeError, LookupError):
             continue
         if "\0" in text or text.startswith("%PDF-"):
@@ -178,10 +183,13 @@ class CodeFile(InputFile):
 
     globs: Globs = Globs(())
     encoding: str | None = None
+    _pipe: StoredFile | None = field(default=None, repr=False, compare=False)
+    """Keeps what has been peeked at."""
 
-    @cached_property
     def _stored(self) -> StoredFile:
-        return StoredFile(self.name, self.url, self.size, self.stamp)
+        stored = self._pipe or StoredFile(self.name, self.url, self.size, self.stamp)
+        self._pipe = stored if self.stamp is None else None
+        return stored
 
     @property
     def may_be_archive(self) -> bool:
@@ -197,13 +205,14 @@ class CodeFile(InputFile):
         return self._sorted(members) if self.may_be_archive and not peeking else map(self._fragment, members)
 
     def _members(self, counter: ByteCounter, peeking: bool) -> Iterator[_Member]:
-        stream = ByteReader(self._stored.portions(counter, peeking))
+        stored = self._stored()
+        stream = ByteReader(stored.portions(counter, peeking))
         if not self.may_be_archive:
             yield _Member("", self.tree_path, stream, None)
             return
         path = self.tree_path or storage.basename(self.url or "")
         head = stream.peek(HEAD_BYTES)
-        members = _unpacked(stream, counter, self._stored)
+        members = _unpacked(stream, counter, stored)
         if members is None and is_archive(path) and not self.tree_path:
             raise BadData(
                 filetypes.why_not_data(head, filetypes.TAR)
