@@ -194,6 +194,8 @@ def test_each_rule_is_counted_and_shown(pages, tmp_path):
     assert "--clean web" in built.stdout and "--clean web" in stored.stdout
     table = pyarrow.parquet.read_table(tmp_path / "out/documents").to_pydict()
     assert table["language"] == ["en", "de", "en", "en", "en", "en", None]
+    late = pyarrow.parquet.read_table(tmp_path / "late/documents").to_pydict()
+    assert late["language"] == table["language"]
     assert table["gopher"][3] == "too few words"
 
 
@@ -213,6 +215,16 @@ def test_a_corpus_in_another_language_is_told_so(tmp_path, capsys):
         assert read([GERMAN], clean="web") == []
     with pytest.raises(InputError, match="--clean language=de"):
         list(wdsbuild.stream([GERMAN], tokenizer="bytes", seq_len=64, clean="web"))
+
+
+def test_a_blocklist_needs_urls(tmp_path):
+    (tmp_path / "list.txt").write_text("b.example\n")
+    clean = f"blocklist={tmp_path}/list.txt"
+    save(tmp_path / "a.jsonl", [{"text": "a", "metadata": {"url": "http://b.example/"}}, {"text": "b"}])
+    assert read(tmp_path / "a.jsonl", clean=clean) == ["b"]
+    save(tmp_path / "b.jsonl", [{"text": "a", "link": "http://b.example/"}])
+    with pytest.raises(InputError, match=r'the field "url".*link'):
+        read(tmp_path / "b.jsonl", clean=clean)
 
 
 def test_a_blocklist_is_known_by_its_content(tmp_path, monkeypatch):

@@ -87,7 +87,9 @@ def _flow(
         id_tables = write_id_tables(runner, stores, volumes, destination) if accounts.counts().ids else []
         shards = shard_tasks(runner.work, plans, samples, container, job.recipe.prefix, destination)
         signed = [source.recipe.near_dedup for source in job.sources]
-        provenance = list(volume_tasks(volumes, accounts.selection, plans, accounts.source_names, signed, destination))
+        kept = [source.kept_fields for source in job.sources]
+        names = accounts.source_names
+        provenance = list(volume_tasks(volumes, accounts.selection, plans, names, signed, kept, destination))
         receipts = write(runner, plans, shards, provenance, stages.container, destination.url)
         fates = [(done.volume.source, done.fates) for done in receipts.volumes]
         write_funnels(destination.url, accounts.source_names, fates)

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
@@ -213,6 +213,8 @@ class WriteVolume:
     has_signatures: bool
     attributes: Mapping[str, str]
     """The types of those that documents/ shows. They are the same in all volumes."""
+    kept_fields: Collection[str]
+    """Those of them that are fields of its records, and not what a step found."""
 
     def __call__(self) -> VolumeReceipt:
         began = time.perf_counter()
@@ -285,7 +287,7 @@ class WriteVolume:
         is_filtered = np.array([fate == FILTERED for fate in fates.values])[fates.codes]
         for name, kind in self.attributes.items():
             values = self.store.record_attribute(name, kind, rows)
-            if kind == TEXT:  # What a filter dropped may be private.
+            if kind == TEXT and name in self.kept_fields:  # What a filter dropped may be private.
                 values = replace(
                     values, values=np.where(is_filtered, -1, values.values), is_valid=values.is_valid & ~is_filtered
                 )
@@ -377,9 +379,10 @@ def volume_tasks(
     plans: Sequence[SplitPlan],
     source_names: Sequence[str],
     has_signatures: Sequence[bool],
+    kept_fields: Sequence[Collection[str]],
     destination: Destination,
 ) -> Iterator[WriteVolume]:
-    """`source_names` and `has_signatures` go by source."""
+    """`source_names`, `has_signatures` and `kept_fields` go by source."""
     attributes = attribute_types(selection.stores)
     for number, own in enumerate(ranges):
         shares = list(_shares(plans, own))
@@ -396,6 +399,7 @@ def volume_tasks(
             counts_tokens=all(plans[share.split_number].layout.kind.in_ledger for share in shares),
             has_signatures=has_signatures[own.source],
             attributes=attributes,
+            kept_fields=kept_fields[own.source],
         )
 
 

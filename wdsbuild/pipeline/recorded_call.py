@@ -57,7 +57,7 @@ def recorded_option(name: str, given: object) -> Any:
     option = OPTIONS[name]
     value = option.parse(given)
     if name in ("clean", "tag"):
-        return [with_paths(entry, _location) for entry in value]
+        return [with_paths(entry, _location) for entry in values.texts(value)]
     if record := _BY_PARSER.get(option.parse):
         return record(value)
     try:

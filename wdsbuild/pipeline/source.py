@@ -104,6 +104,11 @@ class Source:
         return runs
 
     @property
+    def kept_fields(self) -> set[str]:
+        """The fields that are attributes of its text, or of any of its stores."""
+        return {*self.parser.kept_fields, *(path for store in self.stores for path in store.reading.keep)}
+
+    @property
     def is_raw(self) -> bool:
         return self.split in self.recipe.raw
 

@@ -14,7 +14,7 @@ class Pages:
     languages: Sequence[str | None] = ()
     """Each one's ISO 639 code, or None where it is unknown. Only for a cleaner that `needs_languages`."""
     urls: Sequence[str | None] = ()
-    """Each one's field `url`, or else its `host`. Only for a cleaner that `needs_urls`."""
+    """Each one's URL, or else its host. Only for a cleaner that `needs_urls`."""
 
 
 @dataclass(frozen=True)

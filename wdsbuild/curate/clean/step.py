@@ -4,16 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
+from wdsbuild.curate.carried import with_notes
 from wdsbuild.curate.clean import pieces
 from wdsbuild.curate.clean.base import Cleaner
 from wdsbuild.errors import BadData
 from wdsbuild.fingerprints import digest
 from wdsbuild.long_text import Text
 from wdsbuild.read.batch import Batch, Step, merge_attributes
-from wdsbuild.read.documents import FILTERED, Skip
+from wdsbuild.read.documents import FILTERED, Skip, Tally
 from wdsbuild.read.mappers import TextMapper, child, fold, value_at
 
-_URL_FIELDS = ("url", "host")
+_URL_FIELDS = ("url", "host", "metadata.url", "meta.url")
+"""The first that a record has is used. Any of them counts as `url`, which some record must have."""
 
 
 class Use(NamedTuple):
@@ -38,6 +40,10 @@ class Clean(Step):
     on_records = True
 
     @property
+    def fields(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self.optional_fields[:1]
+
+    @property
     def optional_fields(self) -> tuple[str, ...]:  # type: ignore[override]
         return _URL_FIELDS if any(use.cleaner.needs_urls for use in self.uses) else ()
 
@@ -53,9 +59,14 @@ class Clean(Step):
     def __call__(self, batch: Batch, /) -> Batch:
         # A record without a text is dropped here, since a transform could give it one that was never cleaned.
         only_tags = all(use.is_tag for use in self.uses)
-        batch, found = batch.apply(self._text_or_none if only_tags else TextMapper(self.text_key))
-        given = {index: text for index, text in enumerate(found) if text is not None}
-        cleaned, attributes, details = self._run(given, batch.records)
+        text_of = self._text_or_none if only_tags else TextMapper(self.text_key)
+        needs_urls = bool(self.fields)
+        batch, found = batch.apply(lambda record: (text_of(record), _url_of(record) if needs_urls else None))
+        given = {index: text for index, (text, _) in enumerate(found) if text is not None}
+        urls = [url for _, url in found]
+        if any(urls):
+            batch = with_notes(batch, Tally(found_fields=list(self.fields)))
+        cleaned, attributes, details = self._run(given, urls)
 
         records = list(batch.records)
         for index, text in cleaned.items():
@@ -67,7 +78,7 @@ class Clean(Step):
         return batch.drop(list(details), FILTERED, list(details.values()))
 
     def _run(
-        self, texts: Mapping[int, Text], records: Sequence[object]
+        self, texts: Mapping[int, Text], urls: Sequence[str | None]
     ) -> tuple[dict[int, Text], dict[str, dict[int, object]], dict[int, str]]:
         """By index: the texts that are left, each attribute's values, and why the other pages were dropped."""
         cleaned = dict(texts)
@@ -83,9 +94,9 @@ class Clean(Step):
                 identified = pieces.run(self.identifier, [texts[index] for index in left], (), ())
                 attributes["language"] = dict(zip(left, identified.attributes["language"]))
             languages = [attributes["language"][index] for index in left] if cleaner.needs_languages else []
-            urls = [_url_of(records[index]) for index in left] if cleaner.needs_urls else []
+            own_urls = [urls[index] for index in left] if cleaner.needs_urls else []
             seen = [(for_tags if is_tag else cleaned)[index] for index in left]
-            results = pieces.run(cleaner, seen, cast(list[str | None], languages), urls)
+            results = pieces.run(cleaner, seen, cast(list[str | None], languages), own_urls)
 
             attributes |= {attribute: dict(zip(left, values)) for attribute, values in results.attributes.items()}
             for index, before, text, failure in zip(left, seen, results.texts, results.failures):
