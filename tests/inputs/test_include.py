@@ -129,6 +129,8 @@ def test_shards_are_the_same_from_anywhere(tree, tmp_path, bucket):
     build(tmp_path / "store", tmp_path / "0")
     with http_server(tmp_path) as server:
         build(f"{server.url}/x.tgz", tmp_path / "1", include="*", workers=2)
+        pack(tree, tmp_path / "x.zip")
+        assert read(f"{server.url}/x.zip") == read(tree)
     build(f"{bucket}/tree", tmp_path / "2", include="*")
     assert [digests(tmp_path / name) for name in "012"] == [digests(tmp_path / "folder")] * 3
 
