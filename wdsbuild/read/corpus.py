@@ -20,6 +20,7 @@ from wdsbuild.read.find.ours import refuse_stores
 from wdsbuild.read.find.text_datasets import as_ranges
 from wdsbuild.read.formats.plaintext import cuts
 from wdsbuild.read.formats.separators import FEW_FILES
+from wdsbuild.read.pages import is_page, refuse_stray_pages
 from wdsbuild.read.repeats import refuse_packed_copies, refuse_several_configs
 from wdsbuild.read.splits import BULK_RATIO, SplitCensus, in_order, inputs_for, naming_only, shortened, split_call
 
@@ -28,6 +29,7 @@ _REJECTS = re.compile(
     r"(?:^|/)(?:\d+[_-])?(removed|rejected|rejects|excluded|dropped|discarded|filtered[_-]out)(?:/|\.[^/]*$)", re.I
 )
 _OF_A_PROJECT = re.compile(r"(.*requirements.*|constraints|cmakelists|robots)\.txt", re.I)
+_OF_A_SITE = re.compile(r"\.(m?js|css|xml)$", re.I)
 _FEW_SCRIPTS = 2
 _MOST_TYPED = 3
 """So few names in the working folder were typed. More may be what a shell made of `*`."""
@@ -75,7 +77,9 @@ def refuse_wrong_files(files: Sequence[InputFile], passed_over: Sequence[str], s
     refuse_packed_copies(stored)
     # In our own datasets, a config is a raw split.
     refuse_several_configs([file for file in stored if file.sha256 is None], passed_over)
-    _refuse_stray_text(files, separator)
+    if separator is None:
+        refuse_stray_pages(files)
+    _refuse_stray_text([file for file in files if not is_page(file)], separator)
 
 
 def _refuse_source_tree(files: Sequence[StoredFile], passed_over: Sequence[str], separator: str | None) -> None:
@@ -86,21 +90,27 @@ def _refuse_source_tree(files: Sequence[StoredFile], passed_over: Sequence[str],
     if all(map(_is_text, files)):
         is_project = any(_OF_A_PROJECT.fullmatch(posixpath.basename(file.name)) for file in files)
         is_bulk = is_project or len(sources) > max(len(files), _FEW_SCRIPTS)
+    elif all(map(is_page, files)):
+        sources = [name for name in sources if not _OF_A_SITE.search(name)]
+        is_bulk = len(sources) > max(len(files), _FEW_SCRIPTS)
     else:
         is_bulk = len(sources) > BULK_RATIO * len(files)
     if is_bulk:
+        pages = [name for name in sources if filetypes.is_page(name)]
+        suffix = pages[0].rpartition(".")[2] if pages else ""
+        for_pages = f" For the main text of web pages, name them by a pattern such as 'FOLDER/**/*.{suffix}'."
         raise InputError(
             f"Only {listing((file.name for file in files), 3)} would be read, and no source code or formatted "
             f"document: {listing(sources, 3)}. To read code or markup, a document a file, pass a pattern such as "
             f"--include '*.{filetypes.without_compression(sources[0]).rpartition('.')[2]}'. To leave it out, name the "
-            "data by its files, or by a pattern such as 'FOLDER/**/*.txt'."
+            f"data by its files, or by a pattern such as 'FOLDER/**/*.txt'.{for_pages if pages else ''}"
         )
 
 
 def _refuse_rejects(files: Sequence[StoredFile]) -> None:
     """Refuse records that a filter seems to have thrown out, such as datatrove's removed/, beside other files."""
     shared = posixpath.commonprefix([file.entry.url for file in files]).rfind("/") + 1
-    rejects = {file.name for file in files if _REJECTS.search(file.entry.url[shared:]) and not _is_text(file)}
+    rejects = {file.name for file in files if _REJECTS.search(file.entry.url[shared:]) and not _is_document(file)}
     if 0 < len(rejects) < len(files):
         kept = [file for file in files if file.name not in rejects]
         raise InputError(
@@ -146,6 +156,10 @@ def _is_text(file: InputFile) -> bool:
     return filetypes.named(storage.basename(file.url or "")).kind == filetypes.TEXT
 
 
+def _is_document(file: InputFile) -> bool:
+    return _is_text(file) or is_page(file)
+
+
 def _is_all_of(folder: str, files: Sequence[InputFile]) -> bool:
     """Whether every data file at the top of a folder is among `files`, as when a shell has expanded `folder/*`."""
     if storage.is_http(folder):
@@ -169,7 +183,7 @@ def by_split(files: Sequence[InputFile], separator: str | None) -> dict[str | No
     found: dict[str | None, list[InputFile]] = defaultdict(list)
     for file in files:
         path = file.name[shared:] if file.url else file.split or ""
-        name = census.add(path, _is_text(file) and not cuts(separator))
+        name = census.add(path, _is_document(file) and not cuts(separator))
         saved = file.split if file.url else None
         found[saved or (name.split if name else None)].append(file)
     has_saved_splits = len({file.split for file in files if file.url and file.split}) > 1

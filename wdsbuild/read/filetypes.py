@@ -179,10 +179,6 @@ def looks_binary(head: bytes) -> bool:
     return head.decode(errors="replace").count("\ufffd") > _MOST_BAD_CHARACTERS
 
 
-def is_web_archive(path: str) -> bool:
-    return path.lower().endswith((".warc", ".wet"))
-
-
 def explained(name: str) -> str:
     """The name of a file that is passed over, with its format if that is one which cannot be read."""
     what = _FOREIGN_SUFFIXES.get(name.rpartition(".")[2].lower())

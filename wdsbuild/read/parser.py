@@ -68,7 +68,7 @@ def lacking_fields(paths: Sequence[str], tally: Tally) -> str | None:
     if not lacking or not tally.read:
         return None
     found = listing(tally.other_fields, 30) or "no fields"
-    return f"{' or '.join(lacking)}, which --where, --keep, --repeat or --group-by names (found: {found})"
+    return f"{' or '.join(lacking)}, which --where, --keep, --repeat, --group-by or a blocklist needs (found: {found})"
 
 
 def refuse_lacking_fields(paths: Sequence[str], tally: Tally, inputs: str) -> None:

@@ -92,6 +92,8 @@ def records_at(inputs: Sequence[InputLocations], places: Collection[Origin], mos
         holders = [holder for name in names for holder in by_name.get(name, ())]
         if len(holders) == 1:
             by_file.setdefault(holders[0], set()).add(place)
+        elif not holders and any(located.include for located in distinct):
+            found[place] = Unreachable("it was not opened")
         else:
             found[place] = Unreachable("several inputs have its name" if holders else "its location is not recorded")
     for (number, file), wanted in by_file.items():

@@ -125,8 +125,16 @@ def _missing(path: str) -> Missing:
     return Missing(f"{path:.300}: no such file or folder. Check the path.")
 
 
+class _Page(StoredFile):
+    """A web page that the user did not name. Beside any other data it is passed over, as a listing or a report."""
+
+
 def _found_in(path: str, found: Iterable[Found]) -> list[Found]:
     items = list(found)
+    has_data = not all(isinstance(item, str | _Page) for item in items)
+    for index, item in enumerate(items):
+        if isinstance(item, _Page):
+            items[index] = item.name if has_data else StoredFile(**vars(item))
     for item in items:
         if not isinstance(item, str):
             item.found_in = path
@@ -292,8 +300,10 @@ def _choose(name: str, path: str, entry: Entry, any_suffix: bool = False) -> Fou
         return _shown(name)
     if posixpath.basename(path) == filetypes.UNCOMMITTED:
         return as_file(name, entry, _UNCOMMITTED) if entry.size else _shown(name)
-    if named.kind or named.compressed or any_suffix or filetypes.is_web_archive(path):
+    if named.kind or named.compressed or any_suffix:
         return as_file(name, entry)
+    if filetypes.is_page(path):
+        return _Page(**vars(as_file(name, entry)))
     head = storage.read(entry.url, 0, min(entry.size, HEAD_BYTES)) if named.bare and entry.size else b""
     return as_file(name, entry) if filetypes.by_magic(head) or filetypes.looks_like_json(head) else _shown(name)
 

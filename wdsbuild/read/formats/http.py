@@ -4,7 +4,7 @@ import io
 import re
 import zlib
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from wdsbuild.errors import BadData, require
 from wdsbuild.read.documents import Skip
@@ -36,6 +36,16 @@ def as_detail(value: str | None) -> str | None:
     return value if value and _DETAIL.fullmatch(value) else None
 
 
+def parse_headers(data: bytes) -> Any:
+    """fastwarc's HeaderMap of a first line and the headers after it, with either kind of line end."""
+    headers = require("fastwarc.warc", _PURPOSE, "web").HeaderMap()
+    try:
+        headers.parse(io.BytesIO(b"\r\n".join(data.splitlines()) + b"\r\n"))
+    except OSError:
+        raise Skip(UNDECODABLE, "header over 32 KiB") from None
+    return headers
+
+
 def content_type(header: str | None) -> tuple[str | None, str | None]:
     """The media type and the charset.
 
@@ -62,10 +72,7 @@ class Response:
         interim = _INTERIM.match(message)  # Such as "103 Early Hints".
         start = interim.end() if interim else 0
         end = _HEADER_END.search(message, start, start + MAX_HEADER_BYTES)
-        headers = require("fastwarc.warc", _PURPOSE, "web").HeaderMap()
-        if end:
-            headers.parse(io.BytesIO(b"\r\n".join(message[start : end.end()].splitlines()) + b"\r\n"))
-        if not end or not headers.status_code:
+        if not end or not (headers := parse_headers(message[start : end.end()])).status_code:
             raise Skip(UNDECODABLE, "no HTTP header")
         if headers.status_code not in (200, 203):  # The second is a proxy's 200.
             raise Skip(HTTP_STATUS, str(headers.status_code))

@@ -3,14 +3,13 @@
 The cutting is our own, because fastwarc ends in silence where a file is cut short.
 """
 
-import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from wdsbuild.errors import BadData, require
+from wdsbuild.errors import BadData
 from wdsbuild.read.chunks import CHUNK_BYTES, RECORD_OVERHEAD, Fragment, reached
 from wdsbuild.read.documents import Skip
 from wdsbuild.read.formats import html, http
@@ -59,10 +58,10 @@ class WarcRecords(Fragment):
 
     def records(self, text_key: str | None) -> Iterator[tuple[int, object]]:
         for index, record in enumerate(self.held):
-            headers = require("fastwarc.warc", "Reading a crawl", "web").HeaderMap()
-            headers.parse(io.BytesIO(record.header))
-            fields = _fields(headers)
+            fields: dict[str, object] = {}
             try:
+                headers = http.parse_headers(record.header)
+                fields = _fields(headers)
                 yield index, {"text": _text(headers, record, self.extractor), **fields}
             except Skip as skip:
                 yield index, NoDocument(fields, skip.reason, skip.detail)
