@@ -166,7 +166,7 @@ def provenance(runner, store, selection, plans):
     cuts = cut_into_volumes([store], plans[0].layout.length)
     id_tables = write_id_tables(runner, [store], cuts, destination)
     volumes = []
-    for task in volume_tasks(cuts, selection, plans, ["corpus"], [False], destination):
+    for task in volume_tasks(cuts, selection, plans, ["corpus"], [False], [()], destination):
         charge("provenance: volumes", task, files=3)
         samples = {plan.name: (plan.count, plan.count) for plan in plans}
         ranges = [samples["train"]] * len(task.shares[0].ranges)

@@ -148,7 +148,7 @@ def test_a_step_with_attributes(small_units, monkeypatch, corpus, documents, tmp
         for text, fate, row in zip(documents, fates, shown.to_pylist()):
             assert (fate == "filtered") == (len(text.split()) % 5 == 0)
             measures = Words.measure(text)
-            assert row == {"kept": measures, "filtered": measures | {"first_word": None}}.get(fate, dict.fromkeys(row))
+            assert row == (measures if fate in ("kept", "filtered") else dict.fromkeys(row))
         assert wdsbuild.verify(tmp_path / folder)["ok"]
 
 

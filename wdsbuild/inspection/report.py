@@ -279,6 +279,8 @@ _MOST_BYTES = 256 << 20
 """How far into a file an example is looked for."""
 
 _STAGES = (
+    "not_a_response", "revisit", "http_status", "content_type", "too_large", "truncated", "undecodable", "too_complex",
+    "no_text",
     "bad_record", "filtered", "missing", "null", "empty", "too_short", "contaminated", "over_limit", "no_tokens",
     "too_long", "nothing_to_train", "duplicate", "in_other_split", "near_duplicate", "trained_before", "excluded",
     "held_out_before", "not_sampled",

@@ -50,7 +50,10 @@ class Step(ABC):
 
     @property
     def attributes(self) -> Mapping[str, str]:
-        """The type of each attribute that it adds: one of SCALARS, or the NumPy dtype of a vector of fixed length."""
+        """The type of each attribute that it adds: one of SCALARS, or the NumPy dtype of a vector of fixed length.
+
+        A dropped record keeps its values. So a text must be a label, such as a language, and never quote the document.
+        """
         return {}
 
     @property
