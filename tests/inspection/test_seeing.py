@@ -274,7 +274,7 @@ def test_report_shows_kept_beside_dropped(corpus, kind):
     assert rows_of("good")["true"] == [str(is_dropped[False]), str(is_dropped[True])]
     rows = rows_of("lang")
     languages = Counter(one["lang"] for one in records)
-    assert rows["(not recorded)"] == ["0", str(languages["de"])] and rows["en"] == [str(languages["en"]), "0"]
+    assert rows["de"] == ["0", str(languages["de"])] and rows["en"] == [str(languages["en"]), "0"]
     assert "&lt;script&gt;\\x1b[2J\\nx" in rows and "<script>" not in page
 
 

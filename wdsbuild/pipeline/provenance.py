@@ -24,7 +24,7 @@ from wdsbuild.options.table import TRAIN
 from wdsbuild.pack.pieces import Pieces
 from wdsbuild.pipeline.plan import SplitPlan
 from wdsbuild.pipeline.samples import TYPICAL_WIDTH, PackedSamples
-from wdsbuild.read.attributes import BYTES, TEXT, Attribute, column_name
+from wdsbuild.read.attributes import BYTES, TEXT, Attribute, column_name, labels_among
 from wdsbuild.read.documents import FILTERED
 from wdsbuild.read.remarks import bounded_details
 from wdsbuild.rows import Array, Rows, even_cuts, offsets_of
@@ -287,10 +287,8 @@ class WriteVolume:
         is_filtered = np.array([fate == FILTERED for fate in fates.values])[fates.codes]
         for name, kind in self.attributes.items():
             values = self.store.record_attribute(name, kind, rows)
-            if kind == TEXT and name in self.kept_fields:  # What a filter dropped may be private.
-                values = replace(
-                    values, values=np.where(is_filtered, -1, values.values), is_valid=values.is_valid & ~is_filtered
-                )
+            if kind == TEXT and name in self.kept_fields:
+                values = _only_labels(values, is_filtered)
             columns[column_name(name)] = attribute_column(values)
         return write_table(self._url(DOCUMENTS), columns, rising=["record"])
 
@@ -325,6 +323,14 @@ class WriteVolume:
         data = array.reshape(-1).view(np.uint8).data
         storage.write(self._url(name), data)
         return Checksum.of(data)
+
+
+def _only_labels(texts: Attribute, is_filtered: Array) -> Attribute:
+    """The attribute without the texts of filtered records, but for labels."""
+    counts = np.bincount(texts.values[texts.is_valid], minlength=len(texts.texts))
+    labels = labels_among(dict(zip(texts.texts, counts.tolist())))
+    is_hidden = is_filtered & ~np.array([*(text in labels for text in texts.texts), False])[texts.values]
+    return replace(texts, values=np.where(is_hidden, -1, texts.values), is_valid=texts.is_valid & ~is_hidden)
 
 
 def _sample_range(pieces: Pieces) -> tuple[int, int]:

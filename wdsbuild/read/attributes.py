@@ -55,6 +55,26 @@ def attribute_name(column: str) -> str | None:
     return column.removeprefix("field_") if _CLASHING.fullmatch(column) else column
 
 
+_LONGEST_LABEL = 32
+_MOST_LABELS = 200
+_LEAST_RECORDS_OF_A_LABEL = 5
+
+
+def labels_among(records: Mapping[str, int]) -> set[str]:
+    """Given how many records have each text of a field: those that name a category, such as a language.
+
+    Only these are kept of a record that was dropped, since any other text may be the private part of it.
+
+    >>> labels_among({"de": 40, "ann@example.com": 1})
+    {'de'}
+    """
+    if len(records) > _MOST_LABELS:
+        return set()
+    return {
+        text for text, count in records.items() if count >= _LEAST_RECORDS_OF_A_LABEL and len(text) <= _LONGEST_LABEL
+    }
+
+
 # Values: None, bool, int, float or str, whichever format they were read from.
 
 

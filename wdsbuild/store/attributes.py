@@ -1,8 +1,9 @@
 """How a section holds an attribute: the values of its documents, and those of the records that were dropped."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import chain, groupby
 
 import msgspec
 
@@ -17,6 +18,7 @@ from wdsbuild.read.attributes import (
     conflict,
     form_of,
     forms_of,
+    labels_among,
     spelled_value,
     type_of,
 )
@@ -43,6 +45,8 @@ class AttributeWriter:
     """Each form that its values have, and the first document that has it; or -1."""
     _values: list[object] = field(default_factory=list)
     _dropped: dict[int, object] = field(default_factory=dict)
+    _dropped_texts: dict[int, str] = field(default_factory=dict)
+    """Of a field. Only the labels among them are stored."""
 
     def add_documents(self, values: Sequence[object], are_cells: bool) -> None:
         if are_cells:
@@ -57,9 +61,10 @@ class AttributeWriter:
         self._values += values
 
     def add_dropped(self, position: int, value: object, is_cell: bool, is_field: bool) -> None:
-        """The text of a field is left out, since a record may have been dropped for being private."""
         if isinstance(value, str) and is_field:
-            value = spelled_value(value) if is_cell else None
+            text, value = value, spelled_value(value) if is_cell else None
+            if value is None and text:
+                self._dropped_texts[position] = text
         if value is not None:
             self._dropped[position] = value
             self.forms[form_of(value, False) + DROPPED] = -1
@@ -75,7 +80,10 @@ class AttributeWriter:
         return msgspec.msgpack.encode([run.buffers() for run in runs])
 
     def encode_dropped(self) -> bytes:
-        return msgspec.msgpack.encode(self._dropped)
+        values = chain(self._values, self._dropped_texts.values()) if self._dropped_texts else ()
+        labels = labels_among(Counter(value for value in values if isinstance(value, str)))
+        shown = {position: text for position, text in self._dropped_texts.items() if text in labels}
+        return msgspec.msgpack.encode(self._dropped | shown)
 
 
 def decode_documents(data: memoryview, kind: str) -> Attribute:
