@@ -60,6 +60,7 @@ COSTLY = {
 SLOPPY = {
     "unclosed cells": "<table>" + "<tr><td>a<td>b" * 5000,
     "the same unclosed font": "<p><font size=2>a</p>" * 3000,
+    "unclosed fonts in cells": "<table>" + "".join(f"<tr><td><font color={number}>a</td>" for number in range(1000)),
     "unclosed divs": "<div>a" * 700,
     "a script": "<script>" + "for(i=0;i<b;i++)if(i<s.length)f();" * 10_000 + "</script>",
     "an inline image": f'<img src="data:image/png;base64,{"A" * 500_000}">',

@@ -22,6 +22,8 @@ from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.recorded_call import recorded_call, recorded_inputs, recorded_option
 from wdsbuild.pipeline.stamps import InputStamps, Stamps, comparable, input_changes
 from wdsbuild.read.find.given import find_files, holds_documents
+from wdsbuild.read.formats.html import extractor_identity
+from wdsbuild.read.pages import uses_extractor
 from wdsbuild.version import __version__
 
 _FIRST_LINE = b"# Written by wdsbuild, and written anew by each build in this folder.\n"
@@ -144,6 +146,8 @@ def _named(job: Job) -> Iterator[tuple[str, str]]:
         options = source.recipe.values() | source.reading.values()
         if template := source.recipe.chat_template:
             yield _key("chat_template", template), _hash_of_file(storage.absolute(template))
+        if uses_extractor(source.files, source.parser):
+            yield f"the version of {source.reading.extract}", extractor_identity(source.reading.extract)
         for function in source.reading.transform:
             if isinstance(function, str):
                 yield _key("transform", function), _code_of(function)

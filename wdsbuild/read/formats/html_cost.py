@@ -18,7 +18,7 @@ MAX_OPTIONS = 20_000
 MAX_ATTRIBUTES = 2_000
 MAX_NESTED_TAGS = 20_000_000
 """Each tag counts once for each element round it. So 6,000 elements may lie within each other, or 100 round all."""
-MAX_REOPENED_TAGS = 200_000
+MAX_REOPENED_TAGS = 300_000
 """A parser opens each unclosed <b> or <font> again in every later paragraph."""
 
 _BYTES_PER_TAG = 64
@@ -37,35 +37,55 @@ _CROWDED_TAG = re.compile(
 )
 
 _WORD_BYTES = 8
-_OTHER, _CONTAINER, _FORMAT, _OPTION = range(4)
-_KINDS = dict.fromkeys(_CONTAINERS, _CONTAINER) | dict.fromkeys(_FORMATTING, _FORMAT) | {"option": _OPTION}
+_OTHER, _CONTAINER, _FORMAT, _OPTION, _CELL = range(5)
+_KINDS = dict.fromkeys(_CONTAINERS, _CONTAINER) | dict.fromkeys(_FORMATTING, _FORMAT)
+_KINDS |= {"option": _OPTION, "td": _CELL, "th": _CELL}
 _BY_WORD = sorted((int.from_bytes(name.encode()[:_WORD_BYTES], "little"), kind) for name, kind in _KINDS.items())
 _WORDS = np.array([word for word, _ in _BY_WORD], np.uint64)
 _WORD_KINDS = np.array([kind for _, kind in _BY_WORD])
 _NAME_BYTES = bytes(0 if byte in b" \t\r\n\f/>" else byte for byte in bytes(range(256)).lower())
 """A table that gives each byte in lower case, and zero for one that ends a tag's name."""
+_STARTS_FORMATTING = np.isin(
+    np.add.outer(list(_NAME_BYTES), np.array(list(_NAME_BYTES)) << 8),
+    [int.from_bytes(name.encode()[:2], "little") for name in _FORMATTING],
+)
+"""Whether a tag whose name starts with these two bytes may be one of _FORMATTING."""
 
 
 def require_simple(page: bytes) -> None:
     """Raises Skip for a page that is past a limit. The counts are estimates: tags in scripts and comments count too."""
-    starts = np.flatnonzero(np.frombuffer(page, np.uint8) == ord("<"))
+    data = np.frombuffer(page, np.uint8)
+    starts = np.flatnonzero(data == ord("<"))
     if len(starts) > MAX_TAGS:
         raise Skip(TOO_COMPLEX, "too many tags")
-    lengths = np.diff(starts, append=len(page))
+    lengths = np.append(starts[1:], len(page)) - starts
     for start in starts[lengths > _LONG_TAG_BYTES].tolist():
         if _CROWDED_TAG.match(page, start):
             raise Skip(TOO_COMPLEX, "too many attributes")
 
+    if _is_small(data, starts):
+        return
     kinds, steps = _tags(page, starts)
     if np.count_nonzero(steps[kinds == _OPTION] > 0) > MAX_OPTIONS:
         raise Skip(TOO_COMPLEX, "too many options")
     if _depths(steps * (kinds == _CONTAINER)) @ (1 + lengths // _BYTES_PER_TAG) > MAX_NESTED_TAGS:
         raise Skip(TOO_COMPLEX, "nested too deeply")
-    unclosed = _depths(steps * (kinds == _FORMAT))[(steps > 0) & (kinds != _FORMAT)]
+    depths = _depths(steps * (kinds == _FORMAT))
+    last_cell = np.maximum.accumulate(np.arange(len(kinds)) * (kinds == _CELL))  # None reaches out of a table's cell.
+    unclosed = np.maximum(depths - depths[last_cell], 0)[(steps > 0) & (kinds != _FORMAT)]
     if unclosed.sum() > MAX_REOPENED_TAGS:
         most = _IDENTICAL_REOPENED * len(set(_FORMATTING_TAG.findall(page)))
         if np.minimum(unclosed, most).sum() > MAX_REOPENED_TAGS:
             raise Skip(TOO_COMPLEX, "too many unclosed tags")
+
+
+def _is_small(data: Array, starts: Array) -> bool:
+    """Whether a page is within the limits however its tags are nested. Most are, and this is quick to tell."""
+    count = len(starts)
+    if count * (count // 2 + len(data) // _BYTES_PER_TAG) > MAX_NESTED_TAGS:
+        return False
+    may_format = _STARTS_FORMATTING[data.take(starts + 1, mode="clip"), data.take(starts + 2, mode="clip")]
+    return int(np.count_nonzero(may_format)) * count <= MAX_REOPENED_TAGS
 
 
 def _tags(page: bytes, starts: Array) -> tuple[Array, Array]:
