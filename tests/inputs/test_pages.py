@@ -40,8 +40,9 @@ def test_charsets(folder, text, stored, header, meta):
     assert folder.read("a.warc.gz", warc([response("a", body, headers={"Content-Type": content_type})])) == [text]
 
 
-def test_a_stray_byte_does_not_change_the_charset(folder):
-    assert folder.read("a.html", page(RUSSIAN, title="@").encode().replace(b"@", b"\xa9")) == [RUSSIAN]
+@pytest.mark.parametrize("text", [RUSSIAN, "One café.", "Only ASCII."])
+def test_a_stray_byte_does_not_change_the_charset(folder, text):
+    assert folder.read("a.html", page(text, title="@").encode().replace(b"@", b"\xa9")) == [text]
 
 
 @pytest.mark.parametrize("extract", ["resiliparse", "trafilatura"])

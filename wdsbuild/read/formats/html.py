@@ -41,6 +41,8 @@ _WIDER_CHARSETS = {
 """Browsers read these names as larger character sets than Python does."""
 _MOST_DAMAGE = 0.1
 """A charset fits a page if it fails on no more than this share of the characters beyond ASCII."""
+_MOST_DAMAGE_IN_UTF8 = 0.5
+"""The same for a page that claims to be UTF-8. Such pages often have a few bytes pasted in from another charset."""
 _CONTROLS = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 
 
@@ -83,19 +85,23 @@ def decode(data: bytes, declared: str | None) -> str:
         with suppress(UnicodeError):
             return data.decode()
 
-    def candidates() -> Iterator[str | None]:
-        yield "iso2022_jp_ext" if is_iso_2022 else "utf-8"
-        yield declared
-        yield charsets.detect_encoding(data, from_html_meta=True)
-        yield charsets.detect_encoding(data)
-
-    for charset in candidates():
+    for charset, most_damage in _candidates(data, "iso2022_jp_ext" if is_iso_2022 else "utf-8", declared):
         if charset and not charset.startswith("utf-16"):
             text = data.decode(_WIDER_CHARSETS.get(charset, charset), "replace")
             beyond_ascii = len(text) - len(text.encode("ascii", "ignore"))
-            if text.count("\ufffd") <= _MOST_DAMAGE * beyond_ascii:
+            if text.count("\ufffd") <= most_damage * beyond_ascii:
                 return text
-    raise Skip(UNDECODABLE, "no charset fits")
+    return data.decode("cp1252", "replace")  # As browsers do.
+
+
+def _candidates(data: bytes, first: str, declared: str | None) -> Iterator[tuple[str | None, float]]:
+    """Charsets to try, each with the share of the characters beyond ASCII on which it may fail."""
+    detect = require("resiliparse.parse.encoding", _PURPOSE, "web").detect_encoding
+    yield first, _MOST_DAMAGE
+    yield declared, _MOST_DAMAGE_IN_UTF8 if declared == "utf-8" else _MOST_DAMAGE
+    in_page = detect(data, from_html_meta=True)
+    yield in_page, _MOST_DAMAGE_IN_UTF8 if in_page == "utf-8" else _MOST_DAMAGE
+    yield detect(data), _MOST_DAMAGE
 
 
 def main_text(page: bytes, charset: str | None, extractor: str) -> str:
