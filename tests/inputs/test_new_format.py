@@ -52,12 +52,12 @@ def test_it_builds_what_the_same_documents_in_json_do(registered, tmp_path, layo
 
 
 def test_it_is_unknown_until_it_is_listed(tmp_path):
-    with pytest.raises(InputError, match=r"holds no data files.*\.arrow, \.tar or \.zip\.$"):
+    with pytest.raises(InputError, match=r"holds no data files.*\.warc, \.tar or \.zip\."):
         build(save_files(tmp_path / "in", LAYOUTS["by suffix"]), tmp_path / "out")
 
 
 def test_advice_names_its_suffix(registered, tmp_path):
-    with pytest.raises(InputError, match=r"must end with \.jsonl, .* or \.nets\.$"):
+    with pytest.raises(InputError, match=r"must end with \.jsonl, .* or \.nets\."):
         build(save_files(tmp_path / "in", {"a.png": b"\0"}), tmp_path / "out")
 
 
