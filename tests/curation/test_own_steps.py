@@ -4,7 +4,7 @@ import pyarrow.parquet
 import pytest
 
 import wdsbuild
-from tests.corpora import build, digests, save, save_parts, texts
+from tests.corpora import build, digests, run, save, save_parts, texts
 
 
 def judged(record):
@@ -40,6 +40,21 @@ def test_a_batched_transform_gives_what_one_for_each_record_does(tmp_path, funct
     assert ("filtered", "a multiple of seven") in fates(tmp_path / "single")
 
 
+def test_batches_are_filled_from_several_small_files(tmp_path):
+    class Model:
+        def __init__(self):
+            self.sizes = []
+
+        def predict(self, records):
+            self.sizes.append(len(records))
+            return records
+
+    model = Model()
+    corpus = save_parts(tmp_path / "corpus", texts(40), 20)
+    assert list(wdsbuild.Reader(corpus, transform=wdsbuild.batched(16)(model.predict))) == texts(40)
+    assert model.sizes == [16, 16, 8]
+
+
 def test_one_record_that_raises_is_named_and_costs_no_other(tmp_path):
     @wdsbuild.batched(8)
     def brittle(records):
@@ -64,3 +79,16 @@ def test_a_wrong_number_of_results_stops_even_when_errors_are_skipped(result, to
 def test_a_size_is_needed(size):
     with pytest.raises(wdsbuild.Error, match=r"@wdsbuild\.batched\(64\)"):
         wdsbuild.batched(size)
+
+
+def test_the_summary_counts_a_named_drop_of_a_function_in_a_file(tmp_path):
+    (tmp_path / "own.py").write_text(
+        "import wdsbuild\n"
+        "@wdsbuild.batched(9)\n"
+        "def odd(records):\n"
+        "    return [wdsbuild.Drop('odd number') if record['n'] % 2 else record for record in records]\n"
+    )
+    save(tmp_path / "a.jsonl", [{"text": text, "n": number} for number, text in enumerate(texts(74))])
+    arguments = ["a.jsonl", "--out", "out", "--tokenizer", "bytes", "--seq-len", "32", "--transform", "own.py:odd"]
+    (line,) = [line for line in run("build", *arguments, cwd=tmp_path).stdout.splitlines() if "odd: odd number" in line]
+    assert "37" in line

@@ -177,6 +177,10 @@ class Transform(Step):
     def _cause(self) -> str:
         return f"--transform {self.function.name}"
 
+    @property
+    def spans_files(self) -> bool:
+        return self.function.batch_size is not None
+
     def __call__(self, batch: Batch, /) -> Batch:
         return self.on_several([batch])[0]
 

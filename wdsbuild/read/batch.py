@@ -64,6 +64,14 @@ class Step(ABC):
     @abstractmethod
     def __call__(self, batch: "Batch", /) -> "Batch": ...
 
+    @property
+    def spans_files(self) -> bool:
+        """Whether the batches of several small files should be given to `on_several` together."""
+        return False
+
+    def on_several(self, batches: Sequence["Batch"]) -> list["Batch"]:
+        return list(map(self, batches))
+
 
 @dataclass(slots=True)
 class Batch:
@@ -284,13 +292,13 @@ def _omitting(items: list[Item], indexes: Collection[int]) -> list[Item]:
     return [item for index, item in enumerate(items) if index not in indexes]
 
 
-def run_steps(steps: Sequence[Step], batch: Batch) -> Batch:
+def run_steps(steps: Sequence[Step], batches: list[Batch]) -> list[Batch]:
     """Run each step in turn, and check that it gives the attributes that it declares."""
     for step in steps:
-        batch = step(batch)
+        batches = step.on_several(batches)
         for name, kind in step.attributes.items():
-            batch = batch.with_attribute(name, _checked_attribute(batch, name, kind))
-    return batch
+            batches = [batch.with_attribute(name, _checked_attribute(batch, name, kind)) for batch in batches]
+    return batches
 
 
 def _checked_attribute(batch: Batch, name: str, kind: str) -> Sequence[object] | Array:

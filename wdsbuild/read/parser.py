@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Generator, Iterable, Iterator,
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import msgspec
 
@@ -12,7 +13,7 @@ from wdsbuild.errors import BadData, InputError, listing
 from wdsbuild.options.table import Reading
 from wdsbuild.read.attributes import MEASURES, are_plain
 from wdsbuild.read.batch import OVER_LIMIT, Batch, Step, merge_attributes, run_steps
-from wdsbuild.read.chunks import Chunk, Fragment, Notice, PassedOver, Problem, sentence
+from wdsbuild.read.chunks import CHUNK_BYTES, Chunk, Fragment, Notice, PassedOver, Problem, sentence
 from wdsbuild.read.cut import cut_into_chunks
 from wdsbuild.read.documents import MAX_PROBLEMS, Content, Skip, Tally
 from wdsbuild.read.files import InputFile
@@ -77,6 +78,16 @@ def refuse_lacking_fields(paths: Sequence[str], tally: Tally, inputs: str) -> No
         raise InputError(f"No record of {inputs} has the field {lacking}. Mend the name; if it is a text, quote it.")
 
 
+class _Decoded(NamedTuple):
+    """A fragment's records, ready for the steps."""
+
+    batch: Batch
+    fragment: Fragment
+    places: list[int]
+    """Of each record in the fragment. Empty if they were decoded all at once."""
+    surrogates: dict[int, int]
+
+
 @dataclass(frozen=True)
 class Parser:
     """Cuts files into chunks, which is cheap, and parses chunks, which any process can do."""
@@ -135,6 +146,16 @@ class Parser:
 
         A bad record raises InputError once the records before it have been given, unless it is to be skipped.
         """
+        for group in self._groups(self._decode(chunks)):
+            curated = iter(run_steps(self.record_steps, [one.batch for one in group if isinstance(one, _Decoded)]))
+            for one in group:
+                batch, error = self._documents(one, next(curated)) if isinstance(one, _Decoded) else (one, None)
+                yield batch
+                if error:
+                    raise InputError(error)
+
+    def _decode(self, chunks: Iterable[Chunk | Batch]) -> Iterator[Batch | _Decoded]:
+        """For each item of the chunks: its batch if that is finished, or else its records."""
         for chunk in chunks:
             if isinstance(chunk, Batch):
                 yield chunk
@@ -143,11 +164,25 @@ class Parser:
                 stored = 0 if index else chunk.stored
                 if isinstance(item, Problem | PassedOver | Notice):
                     yield Batch("", item.size, stored, notes=_notes_on(item))
-                    continue
-                batch, error = self._documents(item, stored, chunk.partitions)
-                yield run_steps(self.content_steps, batch)
-                if error:
-                    raise InputError(error)
+                else:
+                    yield self._decoded(item, stored, chunk.partitions)
+
+    def _groups(self, items: Iterator[Batch | _Decoded]) -> Iterator[list[Batch | _Decoded]]:
+        """One item at a time; or if a step spans files, a chunk's worth."""
+        least = CHUNK_BYTES // 2 if any(step.spans_files for step in self.steps) else 0
+        group: list[Batch | _Decoded] = []
+        size = 0
+        try:
+            for item in items:
+                group.append(item)
+                size += (item.batch if isinstance(item, _Decoded) else item).size
+                if size >= least:
+                    yield group
+                    group, size = [], 0
+        except InputError:
+            yield group  # The records before a damaged file come first.
+            raise
+        yield group
 
     def _projection(self, partitions: Collection[str]) -> Mapper:
         """The records get the fields that `partitions` names from the file's path, so the file need not have them."""
@@ -161,17 +196,17 @@ class Parser:
         needed = tuple(path for path in self.needed_fields if not matching(partitions, [path]))
         return Projection(mapper, mapper.expected_fields, (*mapper.columns, *further), needed)
 
-    def _documents(self, fragment: Fragment, stored: int, partitions: Partitions) -> tuple[Batch, str | None]:
-        """A fragment's documents, after the steps on records; and the message, if a bad record stops the reading."""
+    def _decoded(self, fragment: Fragment, stored: int, partitions: Partitions) -> Batch | _Decoded:
+        """A fragment's records; or if no step needs those, its finished batch."""
         batch = Batch(fragment.name, fragment.size, stored, has_cells=fragment.has_cells)
         text_key = text_key_of(self.full_mapper)
         texts = None if text_key is None else all_texts(fragment, text_key)
         if texts is not None and not self.record_steps and all(texts):  # The fast path: every record is a document.
             batch.contents = list(filter(None, texts))
             batch.count = len(texts)
-            return batch, None
+            return self._with_content_steps(batch)
         if self.kept_fields and (plain := self._with_plain_columns(batch, fragment)):
-            return plain, None
+            return self._with_content_steps(plain)
 
         if fragment.known_fields:  # Its records have these even if none of them gives a document.
             batch.notes = Tally(found_fields=sorted(fragment.known_fields))
@@ -195,11 +230,15 @@ class Parser:
         if partitions:
             batch.records = [self._with_partitions(record, partitions) for record in batch.records]
         batch.count = len(batch.records)
-        batch = self._run_record_steps(batch)
+        batch, surrogates = self._before_steps(batch)
+        return _Decoded(batch, fragment, places, surrogates)
 
+    def _documents(self, decoded: _Decoded, batch: Batch) -> tuple[Batch, str | None]:
+        """The finished batch, given what the steps on records left; and the message, if a bad record ends it."""
+        batch = self._after_steps(batch, decoded.surrogates)
+        fragment = decoded.fragment
         faults = sorted(batch.faults.items())[:MAX_PROBLEMS]
-        if faults and whole is not None:
-            places = [place for place, _ in records(fragment)]
+        places = decoded.places or ([place for place, _ in records(fragment)] if faults else [])
         problems = {position: sentence(fragment.place(places[position]), fault) for position, fault in faults}
         error = None
         if faults and batch.stops_at_fault:
@@ -207,7 +246,10 @@ class Parser:
             error = f"{problems[position]} To go on past bad records, pass --on-error skip.{fault.appendix}"
         elif faults:
             batch.skipped = [record._replace(problem=problems.get(record.position)) for record in batch.skipped]
-        return replace(batch, records=[], mapper=None, faults={}).flattened(), error
+        return self._with_content_steps(replace(batch, records=[], mapper=None, faults={}).flattened()), error
+
+    def _with_content_steps(self, batch: Batch) -> Batch:
+        return run_steps(self.content_steps, [batch])[0]
 
     def _with_plain_columns(self, batch: Batch, fragment: Fragment) -> Batch | None:
         """The fast path of --keep. None unless every record is a document, with fields that need no conversion."""
@@ -229,8 +271,8 @@ class Parser:
             batch = batch.with_attribute(path, columns[path])
         return batch
 
-    def _run_record_steps(self, batch: Batch) -> Batch:
-        """From records as they were decoded, to their contents."""
+    def _before_steps(self, batch: Batch) -> tuple[Batch, dict[int, int]]:
+        """The batch with its ids and only sound records; and by position, how many lone surrogates were replaced."""
         id_key = self.reading.id_key
         if id_key:
             batch.ids = [_id_of(record, id_key) for record in batch.records]
@@ -242,9 +284,11 @@ class Parser:
             surrogates = {position: found for position, (_, found) in zip(batch.positions(), cleaned) if found}
         if self.needed_fields:
             batch = note_fields(batch, self.needed_fields, self.reading.text_key)
+        return batch, surrogates
 
-        batch = run_steps(self.record_steps, batch)
-
+    def _after_steps(self, batch: Batch, surrogates: Mapping[int, int]) -> Batch:
+        """The batch with its contents and its kept fields."""
+        id_key = self.reading.id_key
         if id_key and self.rewrites_records:
             for position, record in zip(batch.positions(), batch.records):
                 batch.ids[position] = _id_of(record, id_key) or batch.ids[position]
