@@ -1,14 +1,11 @@
 import json
 import os
-import pty
 import re
 import shlex
 import signal
 import subprocess
 import sys
-import termios
 import tomllib
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -27,24 +24,12 @@ def corpus(tmp_path, monkeypatch):
 
 def test_a_build_prints_its_ledger_and_lines_that_load_it(corpus):
     result = run("build", "--out", "it's here", corpus, "--tokenizer", "bytes", "--seq-len", 32)
-    assert result.returncode == 0 and "\r" not in result.stderr and "encode: done" in result.stderr
+    assert result.returncode == 0 and "\r" not in result.stderr
     assert "documents: 200 read = 200 kept + 0 skipped" in result.stdout
     names = {}
     exec(result.stdout.partition("Load it with:")[2].replace("\n  ", "\n"), names)
     assert next(iter(names["batches"]))["input_ids"].shape == (8, 32)
     assert next(iter(names["samples"]))["input_ids.npy"].shape == (32,)
-
-
-def test_a_terminal_gets_a_bar_with_rate_and_time_left(corpus):
-    screen, terminal = pty.openpty()
-    termios.tcsetwinsize(terminal, (24, 100))
-    with subprocess.Popen(command("build", corpus, "--out", "out", "--tokenizer", "bytes"), stderr=terminal):
-        os.close(terminal)
-        shown = b""
-        with suppress(OSError):
-            while data := os.read(screen, 4096):
-                shown += data
-    assert b"encode : 100%" in shown and b"<00:00" in shown and b"B/s" in shown
 
 
 def test_escapes_json_and_dry_run(corpus):

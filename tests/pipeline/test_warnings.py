@@ -12,7 +12,7 @@ def test_the_summary_names_the_files_and_the_marks(tmp_path, out):
         save(tmp_path / f"in/{name}.jsonl", texts(30))
     for _ in ("built", "up to date"):
         shown = run("build", tmp_path / "in", "--out", out, "--tokenizer", "FacebookAI/roberta-base", "--seq-len", 8)
-        assert "read 2 files: a.jsonl, b.jsonl" in shown.stdout
+        assert f"input: {tmp_path / 'in'} (2 files)\n" in shown.stdout
         assert "EOS: '</s>' (id 2); BOS: '<s>' (id 0)" in shown.stdout and "warning" not in shown.stderr
 
 

@@ -41,7 +41,7 @@ def run_tokenize(inputs: list[str], as_json: bool = False, **options: Any) -> No
     if as_json:
         show(json.dumps(result, indent=2))
     elif not job.runtime.quiet:
-        show(of_tokenize(result, job.given_out))
+        show(of_tokenize(result, job.given_out, job.input_names))
 
 
 def _unescaped(options: dict[str, Any]) -> dict[str, Any]:
@@ -82,7 +82,7 @@ def run_stats(path: str, by: str | None, where: list[str], as_json: bool) -> Non
 def run_verify(dataset: str, as_json: bool) -> None:
     from wdsbuild.inspection.verify import examine, raise_if_damaged
 
-    report = examine(dataset)
+    report = examine(dataset, quiet=False)
     if as_json:
         show(json.dumps(report, indent=2))
     raise_if_damaged(report)

@@ -192,6 +192,7 @@ def _merged(runner: Runner, name: str, group: Group) -> list[Group]:
             return sorted(finished, key=lambda group: group.start)
         name = f"{name}-merge{most_runs}"
         tasks = [Merge(runner.work, merge) for merges in narrower for merge in merges]
+        runner.progress.add_round()
         merged = iter(runner.fill_files("merge", name, int, tasks))
         groups = [
             Group(start, stop, [Run(done.name, done.receipt, start) for _, done in zip(merges, merged)])

@@ -58,13 +58,13 @@ class Runner:
         total: int,
         seen: Callable[[Result], None] = lambda result: None,
     ) -> list[Result]:
-        """Run `total` calls as tasks. `seen` is shown each result as it comes; they are returned in order."""
+        """Run a round of `total` calls. `seen` is shown each result as it comes; they are returned in order."""
         results = {}
-        with self.progress.stage(stage, total, "task") as advance:
+        with self.progress.stage(stage):
             for number, result in self.executor.run(partial(_as_task, call) for call in calls):
                 results[number] = result
                 seen(result)
-                advance(1)
+                self.progress.advance_round(1 / total)
         return [results[number] for number in range(len(results))]
 
     def fill_files(

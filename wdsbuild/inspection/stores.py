@@ -1,7 +1,7 @@
 """`verify` and `inspect` of a token store."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from threading import Lock
 from typing import TypedDict
 
 import msgspec
@@ -27,10 +27,18 @@ class DecodedDocument(TypedDict):
     stretches: list[Stretch]
 
 
-def problems(store: OpenStore) -> list[tuple[str, str]]:
-    """Each damaged file and its fault, after reading every byte."""
+def problems(store: OpenStore, advance: Callable[[int], None]) -> list[tuple[str, str]]:
+    """Each damaged file and its fault, after reading every byte. `advance` is told the size of each that is read."""
     tokens = store.tokens
-    faults = storage.map_reads(store.url, partial(_fault_of_section, tokens), range(len(tokens)))
+    one_at_a_time = Lock()
+
+    def check(index: int) -> str | None:
+        fault = _fault_of_section(tokens, index)
+        with one_at_a_time:
+            advance(int(tokens.sections["size"][index]))
+        return fault
+
+    faults = storage.map_reads(store.url, check, range(len(tokens)))
     found = [(name, fault) for name, fault in zip(store.section_names, faults) if fault]
     counts = store.manifest.counts
     stated = {"records": counts.tally.read, "documents": counts.documents, "tokens": counts.tokens}

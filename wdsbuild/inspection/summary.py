@@ -24,12 +24,11 @@ _SHOWN_LANGUAGES = 5
 _SHOWN_RULES = 25
 
 
-def of_build(built: Mapping[str, object], out: str, files: Sequence[str]) -> str:
-    """What a build prints when it ends. `built` is its manifest, and `files` names the files that it read."""
+def of_build(built: Mapping[str, object], out: str, inputs: Sequence[str]) -> str:
+    """What a build prints when it ends. `built` is its manifest, and `inputs` names what it read."""
     manifest = msgspec.convert(built, Manifest)
     loading = "\n".join(f"  {line}" for line in manifest.loading_lines(redact(out)))
-    read = f"read {len(files):,} file{'' if len(files) == 1 else 's'}: {listing(files, 8)}"
-    return printable(f"\n{of_manifest(manifest, out)}\n{read}\n\nLoad it with:\n{loading}")
+    return printable(f"\n{of_manifest(manifest, out)}\ninput: {listing(inputs, 4)}\n\nLoad it with:\n{loading}")
 
 
 def of_manifest(manifest: Manifest, url: str) -> str:
@@ -215,12 +214,12 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
 # A store's manifest in a few lines.
 
 
-def of_tokenize(made: Mapping[str, object], out: str) -> str:
+def of_tokenize(made: Mapping[str, object], out: str, inputs: Sequence[str]) -> str:
     """What `tokenize` prints when it ends. `made` is the store's manifest."""
     manifest = msgspec.convert(made, StoreManifest)
     flag = " --near-dedup" if manifest.options.get("near_dedup") else ""
     command = f"wdsbuild build {shlex.quote(redact(out))} --out DIR{flag}"
-    return printable(f"\n{of_store(manifest, out)}\n\nBuild from it with:\n  {command}")
+    return printable(f"\n{of_store(manifest, out)}\ninput: {listing(inputs, 4)}\n\nBuild from it with:\n  {command}")
 
 
 def of_store(manifest: StoreManifest, url: str) -> str:

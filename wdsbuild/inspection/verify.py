@@ -27,6 +27,7 @@ from wdsbuild.errors import BadData, DamagedError, Error, NotFoundError, masked,
 from wdsbuild.execution.executor import Executor, InProcess, Shared
 from wdsbuild.execution.machine import has_one_thread, usable_workers
 from wdsbuild.execution.processes import Processes
+from wdsbuild.execution.progress import BYTES, Progress
 from wdsbuild.inspection import stores
 from wdsbuild.options.keywords import Location
 from wdsbuild.options.table import TRAIN
@@ -86,18 +87,21 @@ def raise_if_damaged(result: VerifyResult) -> None:
         raise DamagedError(f"{result['url']} is damaged. Copy it again, or {remake}.{lines}")
 
 
-def examine(url: Location) -> VerifyResult:
+def examine(url: Location, quiet: bool = True) -> VerifyResult:
     """Check what `verify` checks, but return the problems instead of raising them."""
     may_fork = has_one_thread()
+    progress = Progress(quiet)
     if is_store(storage.absolute(url)):
-        return _examine_store(os.fspath(url))
+        return _examine_store(os.fspath(url), progress)
     folder = storage.absolute(url)
     manifest, is_intact = manifests.load_unchecked(folder)
     dataset = OpenDataset(folder, manifest)
-    problems = list(_side_problems(folder, manifest))
-    with _executor_for(dataset, may_fork) as executor:
+    with progress.activity("verifying provenance"):
+        problems = list(_side_problems(folder, manifest))
+    size = sum(shard.bytes for shard in manifest.shards)
+    with _executor_for(dataset, may_fork) as executor, progress.activity("verifying shards", size, BYTES):
         for name in manifest.splits:
-            problems += _split_problems(executor, dataset, name)
+            problems += _split_problems(executor, dataset, name, progress)
     if problems:
         dataset.refuse_if_replaced()
     elif manifest.xxh3 is None:
@@ -122,9 +126,10 @@ def _executor_for(dataset: OpenDataset, may_fork: bool) -> Executor:
     return Processes(workers if storage.is_local(dataset.url) else max(workers, _LEAST_REMOTE_READERS), may_fork)
 
 
-def _examine_store(url: str) -> VerifyResult:
+def _examine_store(url: str, progress: Progress) -> VerifyResult:
     store = OpenStore.at(storage.absolute(url), url)
-    problems = [*stores.problems(store), *_unreadable_notes(store.url)]
+    with progress.activity("verifying", store.manifest.sections.bytes, BYTES):
+        problems = [*stores.problems(store, progress.advance), *_unreadable_notes(store.url)]
     return {
         "url": redact(url),
         "ok": not problems,
@@ -136,13 +141,16 @@ def _examine_store(url: str) -> VerifyResult:
     }
 
 
-def _split_problems(executor: Executor, dataset: OpenDataset, name: str) -> list[tuple[str, str]]:
+def _split_problems(executor: Executor, dataset: OpenDataset, name: str, progress: Progress) -> list[tuple[str, str]]:
     """Each bad shard and its fault. If all are sound, the counts in which they differ from the manifest."""
     if fault := dataset.fault_of(name):
         return [(MANIFEST, fault)]
     split = dataset.split(name)
     shared = executor.share((dataset.manifest, split))
-    by_shard = dict(executor.run(partial(_shard_task, shared, number) for number in range(len(split.shards))))
+    by_shard = {}
+    for number, outcome in executor.run(partial(_shard_task, shared, number) for number in range(len(split.shards))):
+        by_shard[number] = outcome
+        progress.advance(split.shards[number].bytes)
     outcomes = [by_shard[number] for number in range(len(split.shards))]
     if faults := [(shard.name, fault) for shard, fault in zip(split.shards, outcomes) if isinstance(fault, str)]:
         return faults

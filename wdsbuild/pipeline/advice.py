@@ -225,7 +225,7 @@ def no_documents(counts: Counts, names: str) -> str:
 
 def _why_empty(accounts: Accounting, plan: SplitPlan) -> str:
     sources = [source for source in accounts.job.sources if plan.name in source.route.splits]
-    names = listing([one.name for source in sources for one in source.inputs], 5)
+    names = listing([name for source in sources for name in source.input_names], 5)
     counts = accounts.counts()
     if counts.tally.read == sum(counts.tally.skipped.values()):
         return no_documents(counts, names)

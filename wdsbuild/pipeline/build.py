@@ -80,17 +80,21 @@ def _flow(
     plans = accounts.plans
     samples = {plan.name: _in_final_order(runner, plan) for plan in plans if plan.origin == plan.name}
 
-    container = with_record_types(runner, stages.container, plans, job.recipe.prefix)
+    with runner.progress.activity("finding column types"):
+        container = with_record_types(runner, stages.container, plans, job.recipe.prefix)
     volumes = cut_into_volumes(stores, plans[0].layout.length)
 
     with output.writing() as destination:
-        id_tables = write_id_tables(runner, stores, volumes, destination) if accounts.counts().ids else []
+        ids = accounts.counts().ids
+        with runner.progress.activity("indexing ids", ids, "ids", rounds=2):
+            id_tables = write_id_tables(runner, stores, volumes, destination) if ids else []
         shards = shard_tasks(runner.work, plans, samples, container, job.recipe.prefix, destination)
         signed = [source.recipe.near_dedup for source in job.sources]
         kept = [source.kept_fields for source in job.sources]
         names = accounts.source_names
         provenance = list(volume_tasks(volumes, accounts.selection, plans, names, signed, kept, destination))
-        receipts = write(runner, plans, shards, provenance, stages.container, destination.url)
+        with runner.progress.activity("writing", sum(plan.count for plan in plans), "samples"):
+            receipts = write(runner, plans, shards, provenance, stages.container, destination.url)
         fates = [(done.volume.source, done.fates) for done in receipts.volumes]
         write_funnels(destination.url, accounts.source_names, fates)
     manifest = accounts.manifest(receipts)
@@ -106,7 +110,8 @@ def _in_final_order(runner: Runner, plan: SplitPlan) -> Samples:
     if plan.shuffle_seed is None:
         return plan.mixed
     permutation = sample_permutation(plan.mixed.count, plan.shuffle_seed)
-    return shuffle(runner, plan.mixed, permutation, plan.layout, plan.typical_length, plan.starts)
+    with runner.progress.activity("shuffling", plan.mixed.count, "samples", rounds=1):
+        return shuffle(runner, plan.mixed, permutation, plan.layout, plan.typical_length, plan.starts)
 
 
 def _run_report(runner: Runner, backend: str, manifest: Manifest, receipts: Receipts) -> dict[str, object]:

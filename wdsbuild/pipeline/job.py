@@ -27,7 +27,6 @@ from wdsbuild.options.resolve import (
 from wdsbuild.options.table import OPTIONS, VALIDATION, Reading, Recipe, Runtime, flag_of
 from wdsbuild.pipeline.config import Config
 from wdsbuild.pipeline.source import Source, given_sources, naming, validation_splits
-from wdsbuild.read.code import LeftOutFiles
 from wdsbuild.storage.base import root_of
 from wdsbuild.store.manifest import OpenStore
 
@@ -75,9 +74,7 @@ class Job:
 
     @property
     def input_names(self) -> list[str]:
-        """The base name of each file and store."""
-        inputs = (one for source in self.sources for one in source.inputs if not isinstance(one, LeftOutFiles))
-        return [storage.basename(one.url) if one.url else one.name for one in inputs]
+        return [name for source in self.sources for name in source.input_names]
 
     @property
     def urls(self) -> list[str]:

@@ -60,7 +60,7 @@ def _within_limits(runner: Runner, source: Source, whole: Tokenized) -> Tokenize
         return whole
     store = replace(whole.store, sections=whole.store.sections[: len(cuts)].copy(), cuts=cuts)
     total = Counts()
-    with runner.progress.stage("limit", None, "task"):
+    with runner.progress.stage("limit"), runner.progress.activity("applying --limit"):
         for index, section in enumerate(store):
             own = section.summary.counts
             if isinstance(section, LimitedSection):

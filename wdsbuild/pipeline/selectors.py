@@ -1,6 +1,7 @@
 """The table of the selectors."""
 
 from collections.abc import Callable, Sequence
+from itertools import groupby
 
 from wdsbuild.execution.runner import Runner
 from wdsbuild.options.table import TRAIN
@@ -127,6 +128,10 @@ def document_bytes_of(selectors: Sequence[Selector]) -> int:
 
 
 def apply_selectors(runner: Runner, selection: Selection, selectors: Sequence[Selector]) -> Selection:
-    for selector in selectors if selection.spans else ():
-        selection = selector.apply(runner, selection)
+    documents = sum(span.documents for span in selection.spans)
+    for activity, group in groupby(selectors if selection.spans else (), lambda selector: selector.activity):
+        neighbours = list(group)
+        with runner.progress.activity(activity, documents, "documents", sum(one.rounds for one in neighbours)):
+            for selector in neighbours:
+                selection = selector.apply(runner, selection)
     return selection

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -16,6 +17,7 @@ from wdsbuild.options import values
 from wdsbuild.options.option import Scope
 from wdsbuild.options.parsing import Given, parse, underscored, with_shared_steps
 from wdsbuild.options.table import TRAIN, VALIDATION, Reading, Recipe, names_of
+from wdsbuild.read.code import LeftOutFiles
 from wdsbuild.read.documents import Tally
 from wdsbuild.read.files import InputFile
 from wdsbuild.read.parser import ALL, Limits, Parser, refuse_lacking_fields
@@ -81,6 +83,16 @@ class Source:
         if isinstance(self.given, str | os.PathLike):
             return str(os.fspath(self.given))
         return listing((one.name for one in self.inputs), 3)
+
+    @property
+    def input_names(self) -> list[str]:
+        """Its inputs as the user gave them. A folder or a pattern comes once, with the count of its files."""
+        names = []
+        inputs = (one for one in self.inputs if not isinstance(one, LeftOutFiles))
+        for found_in, group in groupby(inputs, lambda one: one.found_in if isinstance(one, InputFile) else None):
+            own = [f"{one.name} (a token store)" if isinstance(one, OpenStore) else one.name for one in group]
+            names += [f"{found_in} ({len(own):,} file{'' if len(own) == 1 else 's'})"] if found_in else own
+        return names
 
     @property
     def files(self) -> list[InputFile]:

@@ -66,16 +66,21 @@ def plan_build(runner: Runner, job: Job, stages: Stages, tokenized: Sequence[Tok
         source.check_fields(own.counts.tally)
     routes = [source.route for source in job.sources]
     stores = [one.store for one in tokenized]
-    selection = route(runner, stores, routes, job.splits, document_bytes_of(stages.selectors))
+    progress = runner.progress
+    with progress.activity("assigning splits", sum(store.total("documents") for store in stores), "documents", 1):
+        selection = route(runner, stores, routes, job.splits, document_bytes_of(stages.selectors))
     selection = apply_selectors(runner, selection, stages.selectors)
-    with runner.progress.stage("plan", None, "task"):
-        packed = pack_all(runner, selection, routes, stages.packing)
-        planner, packed = with_fields(runner, job, stages.planner, packed)
+    with progress.stage("plan"):
+        with progress.activity("packing"):
+            packed = pack_all(runner, selection, routes, stages.packing)
+            planner, packed = with_fields(runner, job, stages.planner, packed)
         advice.refuse_emptied_sources(job.sources, tokenized, selection, packed.get(TRAIN, []))
         available = available_samples(job.sources, packed.get(TRAIN, []))
         if available:
-            selection, packed[TRAIN] = stages.budget.sample(runner, selection, available, stages.packing[TRAIN])
-        plans = planner.plan(packed, runner)
+            with progress.activity("choosing documents"):
+                selection, packed[TRAIN] = stages.budget.sample(runner, selection, available, stages.packing[TRAIN])
+        with progress.activity("planning shards"):
+            plans = planner.plan(packed, runner)
     accounts = Accounting(job, tokenized, selection, available, plans)
     warn(*advice.on_reading(accounts.counts()))
     warn(*advice.on_plan(accounts))

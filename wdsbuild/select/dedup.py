@@ -31,6 +31,8 @@ _NUMBER = 3
 class ExactCopies:
     sources: Collection[int]
     """Those whose documents are compared."""
+    activity = "deduplicating"
+    rounds = 4
 
     def apply(self, runner: Runner, selection: Selection) -> Selection:
         spans = selection.spans

@@ -12,7 +12,7 @@ from wdsbuild.execution.runner import Runner
 from wdsbuild.options.table import TRAIN
 from wdsbuild.read.attributes import TEXT, Attribute
 from wdsbuild.rows import Array
-from wdsbuild.select.matching import GROUP, MatchFinder, Reference, Search
+from wdsbuild.select.matching import GROUP, SAME_TEXT_ROUNDS, MatchFinder, Reference, Search
 from wdsbuild.select.selection import Assignments, Cause, Drops, Selection, Span
 from wdsbuild.store.columns import hashes_of
 
@@ -61,6 +61,7 @@ class _GroupsBefore:
     fields: Collection[str]
     """Those that this build's sources are grouped by."""
     split_seed: int
+    rounds = SAME_TEXT_ROUNDS + 1
 
     def earlier_groups(self, *, trained: bool) -> list[_EarlierGroups]:
         return [
@@ -76,6 +77,7 @@ class GroupsStay(_GroupsBefore):
 
     is_routed: bool
     """False if the splits are given. The group is then dropped from those that are held out."""
+    activity = "finding text trained on before"
 
     def apply(self, runner: Runner, selection: Selection) -> Selection:
         search = Search(runner, selection, "groups")
@@ -116,6 +118,8 @@ def _with_groups_staying(span: Span, find: MatchFinder, train: int, is_routed: b
 @dataclass(frozen=True)
 class GroupsHeldOutBefore(_GroupsBefore):
     """Drops from train the new documents of the groups that an earlier dataset held out."""
+
+    activity = "keeping held-out text out of train"
 
     def apply(self, runner: Runner, selection: Selection) -> Selection:
         references = self.earlier_groups(trained=False)

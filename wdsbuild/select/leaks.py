@@ -10,7 +10,7 @@ from wdsbuild.dataset.earlier import Earlier
 from wdsbuild.execution.runner import Runner
 from wdsbuild.options.table import TRAIN
 from wdsbuild.rows import Array
-from wdsbuild.select.matching import MatchFinder, Search, hashes_of
+from wdsbuild.select.matching import NEAR_COPY_ROUNDS, SAME_TEXT_ROUNDS, MatchFinder, Search, hashes_of
 from wdsbuild.select.selection import Assignments, Cause, Drops, Selection, Span
 
 _EXCLUDED = "excluded"
@@ -30,6 +30,10 @@ class _Before:
     thresholds: Mapping[int, float]
     """For each source whose near-copies count too, the similarity from which they do."""
 
+    @property
+    def rounds(self) -> int:
+        return SAME_TEXT_ROUNDS + (NEAR_COPY_ROUNDS if self.thresholds else 0) + 1
+
     def matches(self, search: Search, *, trained: bool) -> tuple[list[MatchFinder], list[_Origin]]:
         """A finder for each span, and the origin of each reference. Those of excluded datasets come first."""
         datasets = sorted(self.datasets, key=lambda dataset: not dataset.is_excluded)
@@ -47,6 +51,7 @@ class TrainedBefore(_Before):
 
     is_routed: bool
     """False if the splits are given."""
+    activity = "finding text trained on before"
 
     def apply(self, runner: Runner, selection: Selection) -> Selection:
         finders, origins = self.matches(Search(runner, selection, "after"), trained=True)
@@ -77,6 +82,8 @@ def _trained_before(
 class HeldOutBefore(_Before):
     """What an earlier dataset held out is dropped from train."""
 
+    activity = "keeping held-out text out of train"
+
     def apply(self, runner: Runner, selection: Selection) -> Selection:
         finders, origins = self.matches(Search(runner, selection, "after", TRAIN), trained=False)
         causes = [(_EXCLUDED if origin.is_excluded else "held_out_before", origin.name) for origin in origins]
@@ -89,6 +96,8 @@ class HeldOutHere:
 
     columns: Sequence[str]
     """Two documents count as one if they agree in any of these."""
+    activity = "keeping held-out text out of train"
+    rounds = SAME_TEXT_ROUNDS + 1
 
     def apply(self, runner: Runner, selection: Selection) -> Selection:
         references = [

@@ -19,6 +19,9 @@ from wdsbuild.select import near
 from wdsbuild.select.selection import KEPT, Selection, Span
 from wdsbuild.store.columns import HASH
 
+SAME_TEXT_ROUNDS = 2
+NEAR_COPY_ROUNDS = 4
+"""The rounds of tasks that each kind of search runs."""
 _ENTRY_BYTES = 64
 """The memory that one hash or band takes in a task, sorting included."""
 _SIGNATURES_AT_A_TIME = 1 << 13

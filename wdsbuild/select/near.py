@@ -101,6 +101,8 @@ class NearCopies:
     thresholds: Mapping[int, float]
     """For each source whose documents are compared, the similarity from which one of them is dropped."""
     held_out_first: bool = False
+    activity = "deduplicating"
+    rounds = 5
 
     @property
     def bands(self) -> int:

@@ -89,6 +89,8 @@ class Filter:
     """--where. It runs first."""
 
     sources: Mapping[int, Queries]
+    activity = "filtering"
+    rounds = 1
     is_by_document = True
     document_bytes = 384
     """Every document may get a cause."""
@@ -134,6 +136,8 @@ class Repeat:
 
     sources: Mapping[int, Queries]
     seed: int
+    activity = "repeating documents"
+    rounds = 1
     is_by_document = True
 
     def apply(self, runner: Runner, selection: Selection) -> Selection:

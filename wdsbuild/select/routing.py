@@ -106,10 +106,12 @@ class HoldOut:
     """For each held-out split."""
     splits: Sequence[str | None]
     """For each source, the split that takes its held-out documents."""
+    activity = "holding out validation"
+    rounds = 1
 
     def apply(self, runner: Runner, selection: Selection) -> Selection:
         thresholds = {}
-        with runner.progress.stage("measure", None, "task"):
+        with runner.progress.stage("measure"):
             for split in filter(None, dict.fromkeys(self.splits)):
                 numbers = [number for number, span in enumerate(selection.spans) if self.splits[span.source] == split]
                 parts = [partial(_free_documents, selection.spans[number]) for number in numbers]

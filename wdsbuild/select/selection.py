@@ -279,6 +279,14 @@ class Selector(Protocol):
     One that needs more memory for a document than DOCUMENT_BYTES says so in an attribute `document_bytes`.
     """
 
+    @property
+    def activity(self) -> str:
+        """What its progress bar is called. Neighbours with the same name share a bar."""
+
+    @property
+    def rounds(self) -> int:
+        """How many rounds of tasks it runs."""
+
     def apply(self, runner: Runner, selection: "Selection") -> "Selection":
         """The new selection. Work files of its own take names that start with the old one's key."""
 

@@ -13,6 +13,7 @@ import numpy as np
 from wdsbuild.encode.encoder import Encoder
 from wdsbuild.execution.executor import Shared, Task
 from wdsbuild.execution.processes import Feed, Processes
+from wdsbuild.execution.progress import BYTES
 from wdsbuild.execution.runner import Runner
 from wdsbuild.execution.work import REMEDY, WorkDirectory, WorkFile
 from wdsbuild.long_text import LONG_BYTES
@@ -192,7 +193,8 @@ def tokenize(
 
     with (
         _tasks(runner, shared, groups) as tasks,
-        runner.progress.stage("encode", known_size(groups), "B" if is_sized else " documents") as advance,
+        runner.progress.stage("encode"),
+        runner.progress.activity("tokenizing", known_size(groups), BYTES if is_sized else "documents"),
     ):
 
         def sections() -> Iterator[FinishedSection]:
@@ -200,7 +202,7 @@ def tokenize(
             for _, made in runner.executor.run(takewhile(is_worth_running, tasks)):
                 summary = made.done.receipt
                 forms = merge_forms([forms, summary.counts.forms])
-                advance(summary.input_bytes if is_sized else summary.counts.tally.read)
+                runner.progress.advance(summary.input_bytes if is_sized else summary.counts.tally.read)
                 seen(summary)
                 reused_records += summary.counts.tally.read if made.done.reused else 0
                 group = groups[made.group]
