@@ -27,7 +27,7 @@ def run_build(inputs: list[str], as_json: bool = False, **options: Any) -> None:
     elif job.runtime.dry_run:
         show(summary.of_estimate(result))
     elif not job.runtime.quiet:
-        show(summary.of_build(result, job.given_out, job.input_names))
+        show(summary.of_build(result, job.given_out, job.input_names, job.runtime.url_prefix))
 
 
 def run_tokenize(inputs: list[str], as_json: bool = False, **options: Any) -> None:

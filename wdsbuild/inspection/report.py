@@ -364,7 +364,9 @@ def _funnel_view(funnel: Funnel, show: Callable[[Example], ExampleView]) -> Funn
             left -= dropped
             stages.append(Stage(rule, dropped, left, 100 * dropped / read, 100 * left / read))
         if fate.examples:
-            examples[label] = list(map(show, fate.examples))
+            # Filtered records come rule by rule.
+            ordered = sorted(fate.examples, key=lambda one: one.detail or "") if fate.details else fate.examples
+            examples[label] = list(map(show, ordered))
     return FunnelView(funnel.source, read, stages, examples)
 
 

@@ -16,18 +16,15 @@ from wdsbuild.read.documents import FILTERED
 from wdsbuild.store.manifest import StoreManifest
 from wdsbuild.terminal import one_line
 
-# A manifest or an estimate in a few lines.
-
-
 _SHOWN_MATCHES = 3
 _SHOWN_LANGUAGES = 5
 _SHOWN_RULES = 25
 
 
-def of_build(built: Mapping[str, object], out: str, inputs: Sequence[str]) -> str:
+def of_build(built: Mapping[str, object], out: str, inputs: Sequence[str], url_prefix: str | None) -> str:
     """What a build prints when it ends. `built` is its manifest, and `inputs` names what it read."""
     manifest = msgspec.convert(built, Manifest)
-    loading = "\n".join(f"  {line}" for line in manifest.loading_lines(redact(out)))
+    loading = "\n".join(f"  {line}" for line in manifest.loading_lines(redact(url_prefix or out)))
     return printable(f"\n{of_manifest(manifest, out)}\ninput: {listing(inputs, 4)}\n\nLoad it with:\n{loading}")
 
 

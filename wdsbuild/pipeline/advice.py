@@ -17,7 +17,7 @@ from wdsbuild.pipeline.plan import Planner, SplitPlan
 from wdsbuild.pipeline.samples import PackedSamples
 from wdsbuild.pipeline.source import Source
 from wdsbuild.read import remarks
-from wdsbuild.read.documents import CONTAMINATED, Tally
+from wdsbuild.read.documents import CONTAMINATED, FILTERED, Tally
 from wdsbuild.select.selection import Selection
 from wdsbuild.store.section import Counts
 from wdsbuild.store.tokenize import Tokenized
@@ -145,6 +145,7 @@ def refuse_emptied_sources(
             raise InputError(
                 f"For train, the mix source {sources[number].name} has {state}: {dropped.total():,} of its records "
                 f"were dropped ({_reasons(dropped)}). Leave it out, or add input.{_remedies(dropped)}"
+                + (_on_queries(sources[number]) if FILTERED in dropped else "")
                 + on_filters(sources[number], tokenized[number].counts.tally)
             )
 
@@ -218,7 +219,7 @@ def no_documents(counts: Counts, names: str) -> str:
     """Why the inputs called `names` gave no document."""
     tally = counts.tally
     skipped = f" All {tally.read:,} records were skipped ({_reasons(tally.skipped)})." if tally.read else ""
-    check = "" if tally.filtered else " Check the input."
+    check = "" if FILTERED in tally.skipped else " Check the input."
     problem = f" The first problem: {tally.problems[0]}" if tally.problems else check
     return f"No documents were found in {names}.{skipped}{problem}"
 
@@ -236,6 +237,10 @@ def _shortfall(accounts: Accounting, plan: SplitPlan) -> str:
     recipe = accounts.recipe
     dropped = accounts.selection.losses(plan.origin).documents
     remedies = _remedies({reason for reason in dropped if reason != "in_other_split" or plan.name == TRAIN})
+    if FILTERED in dropped:
+        remedies += "".join(
+            _on_queries(source) for source in accounts.job.sources if plan.origin in source.route.splits
+        )
     if tokens := sum(source.documents.tokens for source in plan.mixed.sources):
         hint = "--concat-text" if recipe.concat_text else "--seq-len, or pass --remainder pad"
         more = "Raise --validation-tokens" if recipe.validation_tokens and plan.origin != TRAIN else "Add input"
@@ -252,6 +257,15 @@ def _shortfall(accounts: Accounting, plan: SplitPlan) -> str:
     if recipe.validation_frac:
         return "no document was routed to it. Add input, or change --validation-frac."
     return "its input has no documents."
+
+
+def _on_queries(source: Source) -> str:
+    """Each --where that ran on a source's tokens, after a space. `on_filters` names those that ran on its text."""
+    if source.filters is None:
+        return ""
+    parts = (source.filters.of_text, *source.filters.of_stores.values())
+    causes = dict.fromkeys(query.expression.cause for queries in parts for query in queries)
+    return f" Check the filter: {'; '.join(causes)}."
 
 
 def _remedies(reasons: Collection[str]) -> str:

@@ -169,7 +169,7 @@ def _first_texts(source: Source, most: int) -> list[str]:
         tally.add(batch.tally())
         if len(contents) >= most:
             break
-    if lacking := lacking_fields(source.parser.needed_fields, tally):
+    if lacking := lacking_fields(source.needed_fields, tally):
         warn(f"The first records of {source.name} have no field {lacking}.")
     if (key := source.parser.reading.id_key) and not has_ids:
         warn(f"The first records of {source.name} have no field {key!r}, which --id-key names.")

@@ -39,6 +39,9 @@ from wdsbuild.store.tokens import TokenStore, attribute_types
 
 _EXAMPLES = 3
 """How many records of each fate the report shows."""
+_EXAMPLES_OF_A_RULE = 2
+_RULES_WITH_EXAMPLES = 30
+"""Filtered records are shown by rule, for the commonest rules."""
 _NOT_SHOWN = ("kept", NOT_SAMPLED, "over_limit")
 
 Fates = dict[str, Fate]
@@ -64,7 +67,18 @@ def fates_of(
             found[fate] = Fate(len(rows), [] if fate in _NOT_SHOWN else list(map(example, rows[:_EXAMPLES].tolist())))
             if fate == FILTERED:
                 found[fate].details = bounded_details(Counter(filter(None, map(details.get, rows.tolist()))))
+                rules = [details.get(row) for row in rows.tolist()]
+                found[fate].examples = [example(int(rows[n])) for n in _first_by_rule(rules, found[fate].details)]
     return found
+
+
+def _first_by_rule(rules: Sequence[str | None], counts: Mapping[str, int]) -> Iterator[int]:
+    """The positions of the first records of each common rule, and of the first that have no rule."""
+    room = dict.fromkeys([None, *dict(Counter(counts).most_common(_RULES_WITH_EXAMPLES))], _EXAMPLES_OF_A_RULE)
+    for position, rule in enumerate(rules):
+        if room.get(rule):
+            room[rule] -= 1
+            yield position
 
 
 def filtered_by_detail(volumes: Iterable[Fates]) -> dict[str, int]:
@@ -83,8 +97,12 @@ def write_funnels(folder: str, names: Sequence[str], volumes: Sequence[tuple[int
         for name, own in fates.items():
             fate = funnels[source].fates.setdefault(name, Fate())
             fate.records += own.records
-            fate.examples += own.examples[: _EXAMPLES - len(fate.examples)]
             fate.details = bounded_details(Counter(fate.details) + Counter(own.details))
+            examples = fate.examples + own.examples
+            if name == FILTERED:
+                fate.examples = [examples[n] for n in _first_by_rule([one.detail for one in examples], fate.details)]
+            else:
+                fate.examples = examples[:_EXAMPLES]
     for funnel in funnels:
         funnel.fates = dict(sorted(funnel.fates.items()))
     storage.write(storage.join(folder, FUNNEL), encode(funnels))

@@ -121,6 +121,19 @@ class Source:
         return {*self.parser.kept_fields, *(path for store in self.stores for path in store.reading.keep)}
 
     @property
+    def needed_fields(self) -> dict[str, str]:
+        """The parser's. It is told to keep the fields of --group-by and the queries, but the user gave no --keep."""
+        asking = {
+            name: query.expression.flag
+            for queries in filter(None, (self.repeat, self.filters))
+            for query in queries.of_text
+            for name in query.attributes
+        }
+        if group := self.route.group_by:
+            asking[group] = "--group-by"
+        return {path: asking.get(path, option) for path, option in self.parser.needed_fields.items()}
+
+    @property
     def is_raw(self) -> bool:
         return self.split in self.recipe.raw
 
@@ -167,7 +180,7 @@ class Source:
         """Refuse a field of --where or --field that no record had. `tally` is of all its records."""
         documents = tally.read - sum(tally.skipped.values())
         with naming(self.table):
-            refuse_lacking_fields(self.parser.needed_fields, tally, self.name)
+            refuse_lacking_fields(self.needed_fields, tally, self.name)
             for path, count in of_kind(tally.remarks, ABSENT_FIELD).items():
                 if count == documents:
                     others = listing(of_kind(tally.remarks, UNUSED_FIELD), 30) or "none"

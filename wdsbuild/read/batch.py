@@ -40,6 +40,8 @@ class Step(ABC):
 
     fields: tuple[str, ...] | None = ()
     """The paths of the fields that it reads, each of which some record must have. None if it rewrites whole records."""
+    option = "--where"
+    """What an error says has asked for `fields`."""
     optional_fields: tuple[str, ...] = ()
     """The paths of the fields that it reads if they are there."""
 

@@ -24,6 +24,7 @@ from wdsbuild.read.partitions import Partitions, partitions_of, with_partitions
 # The fields that steps need. Some records may lack one, but one that all lack is a mistake in its name.
 
 
+BLOCKLIST = "a blocklist"
 _LISTED_RECORDS = 100
 """The fields of so many records of each batch are listed."""
 
@@ -63,19 +64,23 @@ def _has(record: object, path: str) -> bool:
     return True
 
 
-def lacking_fields(paths: Sequence[str], tally: Tally) -> str | None:
-    """Which of the fields none of the records had, in words; or None if each was there."""
-    lacking = [f'"{path}"' for path in paths if path not in tally.found_fields]
+def lacking_fields(needed: Mapping[str, str], tally: Tally) -> str | None:
+    """Which of the fields none of the records had, in words; or None. `needed` has the option that asks for each."""
+    lacking = [f'"{path}", which {option} needs' for path, option in needed.items() if path not in tally.found_fields]
     if not lacking or not tally.read:
         return None
     found = listing(tally.other_fields, 30) or "no fields"
-    return f"{' or '.join(lacking)}, which --where, --keep, --repeat, --group-by or a blocklist needs (found: {found})"
+    return f"{', or '.join(lacking)} (found: {found})"
 
 
-def refuse_lacking_fields(paths: Sequence[str], tally: Tally, inputs: str) -> None:
+def refuse_lacking_fields(needed: Mapping[str, str], tally: Tally, inputs: str) -> None:
     """`tally` is of all the records of `inputs`."""
-    if lacking := lacking_fields(paths, tally):
-        raise InputError(f"No record of {inputs} has the field {lacking}. Mend the name; if it is a text, quote it.")
+    if lacking := lacking_fields(needed, tally):
+        options = {option for path, option in needed.items() if path not in tally.found_fields}
+        remedy = "Mend the name; if it is a text, quote it." if options & {"--where", "--repeat"} else "Mend the name."
+        if options == {BLOCKLIST}:
+            remedy = "Leave the blocklist out, or give it records that have their URL in that field."
+        raise InputError(f"No record of {inputs} has the field {lacking}. {remedy}")
 
 
 class _Decoded(NamedTuple):
@@ -120,9 +125,10 @@ class Parser:
         return tuple(step for step in self.steps if not step.on_records)
 
     @cached_property
-    def needed_fields(self) -> list[str]:
-        """The paths that the steps use, and those that are kept. Some record must have each."""
-        return list(dict.fromkeys([*self._step_fields, *(path for path in self.kept_fields if path not in MEASURES)]))
+    def needed_fields(self) -> dict[str, str]:
+        """The paths that some record must have, each with the option that asks for it."""
+        needed = {path: step.option for step in self.steps for path in step.fields or ()}
+        return needed | {path: "--keep" for path in self.kept_fields if path not in MEASURES and path not in needed}
 
     @cached_property
     def _step_fields(self) -> list[str]:
@@ -283,7 +289,7 @@ class Parser:
             batch.records = [record for record, _ in cleaned]
             surrogates = {position: found for position, (_, found) in zip(batch.positions(), cleaned) if found}
         if self.needed_fields:
-            batch = note_fields(batch, self.needed_fields, self.reading.text_key)
+            batch = note_fields(batch, list(self.needed_fields), self.reading.text_key)
         return batch, surrogates
 
     def _after_steps(self, batch: Batch, surrogates: Mapping[int, int]) -> Batch:

@@ -13,6 +13,7 @@ from wdsbuild.long_text import Text
 from wdsbuild.read.batch import Batch, Step, merge_attributes
 from wdsbuild.read.documents import FILTERED, Skip, Tally
 from wdsbuild.read.mappers import TextMapper, child, fold, value_at
+from wdsbuild.read.parser import BLOCKLIST
 
 _URL_FIELDS = ("url", "host", "metadata.url", "meta.url")
 """The first that a record has is used. Any of them counts as `url`, which some record must have."""
@@ -38,6 +39,7 @@ class Clean(Step):
     """Gives the languages, if a cleaner needs them and `language` is not among the `uses`."""
     text_key: str
     on_records = True
+    option = BLOCKLIST
 
     @property
     def fields(self) -> tuple[str, ...]:  # type: ignore[override]

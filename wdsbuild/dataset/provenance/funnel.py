@@ -28,7 +28,7 @@ class Example(msgspec.Struct, omit_defaults=True):
 class Fate(msgspec.Struct):
     records: int = 0
     examples: list[Example] = []
-    """The first few."""
+    """The first few. For `filtered`, the first of each common detail."""
     details: dict[str, int] = {}
     """For `filtered`: how many records have each detail."""
 

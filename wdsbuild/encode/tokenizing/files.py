@@ -84,6 +84,10 @@ def _refusal_of_folder(name: str, folder: str, files: dict[str, bytes]) -> Error
     if not storage.is_local(folder) and (advice := conversion_advice(_head_if_there(folder) or b"")):
         return Error(f"The tokenizer {name} is {advice}")
     names = [] if storage.is_http(folder) else storage.children(folder)
+    if {"build.json", "manifest.json"} <= set(names):
+        has_copy = storage.stat(storage.join(folder, f"tokenizer/{TOKENIZER}"))
+        own = f"For its tokenizer, pass --tokenizer {storage.join(name, 'tokenizer')}." if has_copy else _CHOICES
+        return Error(f"{name} is a token store or a dataset. {own} To build from a store, pass it as the input.")
     for file in _model_files(names or _USUAL_MODEL_FILES):
         if refusal := _refusal_of_model_file(name, storage.join(folder, file), files):
             return refusal
