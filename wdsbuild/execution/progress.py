@@ -18,7 +18,8 @@ BYTES = "bytes"
 _NOTICEABLE_SECONDS = 1.0
 _SECONDS_BETWEEN_BARS = 0.1
 _SECONDS_BETWEEN_LINES = 30
-_BAR_WIDTH = 20
+_NARROWEST_BAR = 5
+_WIDEST_BAR = 20
 _ERASE_LINE = "\r\x1b[K"
 
 
@@ -43,9 +44,9 @@ class _Activity:
         share = min(round(self.done / self.total, 9), 1)  # The parts of rounds do not add up exactly.
         left = _duration(seconds * (1 - share) / share)
         figures = f"{int(100 * share)}% of {self._amount(self.total)}, {rate}, {left} left"
-        filled = int(_BAR_WIDTH * share)
-        with_bar = f"{self.name}: [{'#' * filled:<{_BAR_WIDTH}}] {figures}"
-        return with_bar if columns and len(with_bar) <= columns else f"{self.name}: {figures}"[:columns]
+        width = min(_WIDEST_BAR, (columns or 0) - len(f"{self.name}: [] {figures}"))
+        bar = f"[{'#' * int(width * share):<{width}}] " if width >= _NARROWEST_BAR else ""
+        return f"{self.name}: {bar}{figures}"[:columns]
 
     def result(self, now: float) -> str:
         seconds = now - self.start

@@ -27,7 +27,8 @@ def tokenize_sources(
     runner: Runner, job: Job, groups: Sequence[FileGroup], seen: Callable[[Summary], None] = lambda section: None
 ) -> list[Tokenized]:
     """The first half of a build, and all of `tokenize`. `seen` is shown each section as it is made."""
-    return join_sources(runner, job.sources, tokenize(runner, tokenizing_of(job), groups, seen))
+    activity = "tokenizing" if job.tokenizer else "reading"
+    return join_sources(runner, job.sources, tokenize(runner, tokenizing_of(job), groups, seen, activity))
 
 
 def join_sources(

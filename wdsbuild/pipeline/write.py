@@ -129,6 +129,7 @@ def write(
 
         def sync(receipt: ShardReceipt | VolumeReceipt) -> None:
             if isinstance(receipt, ShardReceipt):
+                runner.progress.advance(receipt.shard.samples)
                 for name in container.files_of(receipt.shard.name):
                     syncs.append(syncers.submit(storage.sync, storage.join(folder, name)))
             while syncs and (syncs[0].done() or len(syncs) > _MOST_WAITING_SYNCS):

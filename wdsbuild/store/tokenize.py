@@ -172,11 +172,15 @@ class Tokenizing:
 
 
 def tokenize(
-    runner: Runner, sources: Sequence[Tokenizing], groups: Sequence[FileGroup], seen: Callable[[Summary], None]
+    runner: Runner,
+    sources: Sequence[Tokenizing],
+    groups: Sequence[FileGroup],
+    seen: Callable[[Summary], None],
+    activity: str = "tokenizing",
 ) -> dict[tuple[int, int], Tokenized]:
     """A token store for each run of files, by source and run, in the runner's work directory.
 
-    `seen` is shown each section as it is made.
+    `seen` is shown each section as it is made. `activity` is the name of the progress bar.
     """
     if not groups:
         return {}
@@ -194,7 +198,7 @@ def tokenize(
     with (
         _tasks(runner, shared, groups) as tasks,
         runner.progress.stage("encode"),
-        runner.progress.activity("tokenizing", known_size(groups), BYTES if is_sized else "documents"),
+        runner.progress.activity(activity, known_size(groups), BYTES if is_sized else "documents"),
     ):
 
         def sections() -> Iterator[FinishedSection]:
