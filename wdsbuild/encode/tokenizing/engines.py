@@ -121,7 +121,8 @@ class Gigatoken:
         self._resident_at_load = _resident_bytes()
 
     @cached_property
-    def _reference(self) -> Tokenizers:
+    def reference(self) -> Tokenizers:
+        """The probe loads it, so forked workers share it."""
         return Tokenizers(self._vocabulary, self._special)
 
     def encode_joined(self, texts: Sequence[bytes], gap: int) -> tuple[Ids, npt.NDArray[np.intp]] | None:
@@ -143,7 +144,7 @@ class Gigatoken:
         agreed = [are_agreed([text]) for text in texts]
         others = [text if isinstance(text, str) else text.decode() for text, fits in zip(texts, agreed) if not fits]
         fast_rows = iter(self._encode_agreed(list(compress(texts, agreed))))
-        other_rows = iter(self._reference.encode(others))
+        other_rows = iter(self.reference.encode(others))
         return [next(fast_rows if fits else other_rows) for fits in agreed]
 
     def _encode_agreed(self, texts: Sequence[str | bytes]) -> list[Ids]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from wdsbuild.encode.tokenizing.components import Component
-from wdsbuild.encode.tokenizing.engines import Engine, Gigatoken, Ids, Tokenizers, are_agreed
+from wdsbuild.encode.tokenizing.engines import Engine, Gigatoken, Ids, are_agreed
 from wdsbuild.encode.tokenizing.vocabulary import Vocabulary
 from wdsbuild.errors import first_line
 
@@ -57,7 +57,7 @@ def checked_gigatoken(vocabulary: Vocabulary, special: bool, documents: Sequence
         unusable = GigatokenUnusable("refuses this tokenizer")
         unusable.detail = f" ({first_line(error)})"
         raise unusable from None
-    for number, expected in enumerate(Tokenizers(vocabulary, special).encode(texts)):
+    for number, expected in enumerate(engine.reference.encode(texts)):
         if not np.array_equal(found[number], expected):
             where = "the built-in probe" if number < len(probe) else "the first documents"
             raise GigatokenUnusable(f"disagrees with tokenizers on {where}, in {texts[number][:40]!r}")
