@@ -7,7 +7,9 @@ BIN = $(VENV)/bin
 demo: $(VENV)/.demo
 	$(BIN)/python tools/demo.py demo
 
+# Many tests start the command. Where Python may not write bytecode, each would compile the package again.
 test: $(VENV)/.dev
+	$(BIN)/python -m compileall -q wdsbuild
 	$(BIN)/pytest -n 2 --dist loadgroup
 
 lint: $(VENV)/.dev

@@ -15,7 +15,9 @@ _MOST_ROUNDS_IN_A_LAP = 64
 
 @dataclass(frozen=True)
 class Rounds:
-    """
+    """The rounds of one source.
+
+    >>> import numpy as np
     >>> rounds = Rounds(laps=2, lap_rounds=2, documents=4)
     >>> indexes, uses = np.arange(4), np.array([1, 2, 1, 1])
     >>> [indexes[rounds.has(number, indexes, uses)].tolist() for number in range(rounds.count)]
