@@ -8,12 +8,14 @@ import re
 import subprocess
 import sys
 import tarfile
+from unittest import mock
 
 import numpy as np
 import zstandard
 
 import wdsbuild
 from wdsbuild import storage
+from wdsbuild.containers.webdataset.container import WebDataset
 
 WORDS = re.split(" ", "the of and shard token Grüße 世界 🙂 buffer\n context, packed. 1234 <|endoftext|> </s>")
 
@@ -48,6 +50,11 @@ def build(inputs, out, **options):
     if options.get("tokenizer") == "none":
         del defaults["seq_len"]
     return wdsbuild.build(inputs, out, **defaults | options)
+
+
+def cut_as_before():
+    """Within this block, a small tar split gets as few shards as release 1.0 gave it."""
+    return mock.patch.object(WebDataset, "default_least_shards", 1)
 
 
 def command(*arguments):

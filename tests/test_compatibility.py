@@ -7,7 +7,7 @@ import pytest
 
 import wdsbuild
 from tests import reference
-from tests.corpora import build, manifest_of
+from tests.corpora import build, cut_as_before, manifest_of
 from wdsbuild.cli import main
 from wdsbuild.dataset.opened import OpenDataset
 from wdsbuild.rows import IDS, Rows
@@ -58,7 +58,8 @@ def test_version_1_opens_whole(name, tmp_path):
 
 @pytest.mark.parametrize("name", ["npy", "pth", "text"])  # open-lm's members depend on the compressor.
 def test_the_same_recipe_still_gives_the_same_content(name, tmp_path):
-    now = build(iter(DOCUMENTS), tmp_path, validation_frac=0, **RECIPES[name])
+    with cut_as_before():
+        now = build(iter(DOCUMENTS), tmp_path, validation_frac=0, **RECIPES[name])
     hashes = [[s["content_xxh3"] for s in m["splits"]["train"]["shards"]] for m in (now, manifest_of(VERSION_1 / name))]
     assert hashes[0] == hashes[1]
 
@@ -99,7 +100,8 @@ def test_store_version_1_opens_whole(tmp_path, capsys):
 
 
 def test_store_version_1_still_gives_the_same_content(tmp_path):
-    manifest = build(STORE_1, tmp_path, tokenizer=None, seq_len=16, shards=1, validation_frac=0.2)
+    with cut_as_before():
+        manifest = build(STORE_1, tmp_path, tokenizer=None, seq_len=16, shards=1, validation_frac=0.2)
     assert {
         name: [shard["content_xxh3"] for shard in split["shards"]] for name, split in manifest["splits"].items()
     } == {

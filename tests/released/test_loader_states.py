@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import wdsbuild
+from tests.corpora import cut_as_before
 from tests.loading.common import build
 from tests.released import recipes
 from wdsbuild.errors import UsageError
@@ -22,8 +23,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
 def datasets(tmp_path_factory):
     folder = tmp_path_factory.mktemp("states")
     with chdir(folder):
-        for name, size in {"a": 70, "b": 45, "c": 20}.items():
-            build(Path(name), [f"{name}{number:06d}" for number in range(size)], seq_len=8)
+        with cut_as_before():
+            for name, size in {"a": 70, "b": 45, "c": 20}.items():
+                build(Path(name), [f"{name}{number:06d}" for number in range(size)], seq_len=8)
         recipes.write_inputs(folder)
         recipes.build("shuffle", "shuffled")
         yield
@@ -68,6 +70,15 @@ def test_version_2_loads_from_a_distributed_checkpoint_that_is_read_whole(name, 
     dcp_to_torch_save(tmp_path, tmp_path / "whole.pt")
     loader.load_state_dict(torch.load(tmp_path / "whole.pt")["loader"])
     assert spelled(loader) == saved["batches"]
+
+
+@pytest.mark.parametrize("name", VERSION_2)
+def test_the_same_samples_in_other_shards_refuse_an_old_state(name, tmp_path):
+    with chdir(tmp_path):
+        for folder, size in {"a": 70, "b": 45, "c": 20}.items():
+            build(Path(folder), [f"{folder}{number:06d}" for number in range(size)], seq_len=8)
+        with pytest.raises(UsageError):
+            wdsbuild.Loader(**VERSION_2[name]["arguments"]).load_state_dict(VERSION_2[name]["state"])
 
 
 def test_version_1_is_checked_against_the_loader():

@@ -4,13 +4,14 @@ import inspect
 import json
 import re
 import shutil
+import tarfile
 from operator import attrgetter
 from pathlib import Path
 
 import pytest
 
 import wdsbuild
-from tests.corpora import digests, run
+from tests.corpora import cut_as_before, digests, run
 from tests.released import recipes
 
 RECORDED = Path(__file__).parent.parent / "data/release-1.0"
@@ -26,13 +27,33 @@ def inputs(tmp_path, monkeypatch):
     recipes.write_inputs(tmp_path)
 
 
+def members(folder, split):
+    found = []
+    for shard in split["shards"]:
+        with tarfile.open(Path(folder, shard["name"])) as tar:
+            found += [(entry.name, tar.extractfile(entry).read()) for entry in tar]
+    return found
+
+
+def build_both_ways(name):
+    """The manifest of a recipe that is cut as before. Cut as today, it must have the same samples in the same order."""
+    with cut_as_before():
+        before = recipes.build(name, "before")
+    today = recipes.build(name, "today")
+    assert today["ledger"] == before["ledger"] and today["splits"].keys() == before["splits"].keys()
+    for key, split in today["splits"].items():
+        assert members("today", split) == members("before", before["splits"][key])
+    return before
+
+
 def test_given_splits_that_overlap_keep_their_content_when_built_apart(inputs):
     expected = recorded("content")["limits-given"]["splits"]
-    together = recipes.content(recipes.build("limits-given", "out"))
+    together = recipes.content(build_both_ways("limits-given"))
     assert together["ledger"]["documents"]["skipped"]["in_other_split"] > 0
-    alone = wdsbuild.build(
-        None, "train", split={"train": ["a.jsonl", "b.jsonl"]}, limit=25, tokenizer="bytes", seq_len=64
-    )
+    with cut_as_before():
+        alone = wdsbuild.build(
+            None, "train", split={"train": ["a.jsonl", "b.jsonl"]}, limit=25, tokenizer="bytes", seq_len=64
+        )
     assert together["splits"] | recipes.content(alone)["splits"] == expected
 
 
@@ -50,7 +71,7 @@ SAMPLED = ["max-tokens", "mix", "mix-repeated", "mix-best-fit"]
 @pytest.mark.usefixtures("training_empty_answers")
 @pytest.mark.parametrize("name", [name for name in recorded("content") if name not in ("limits-given", *SAMPLED)])
 def test_an_old_recipe_keeps_its_content(inputs, name):
-    assert recipes.content(recipes.build(name, "out")) == recorded("content")[name]
+    assert recipes.content(build_both_ways(name)) == recorded("content")[name]
 
 
 @pytest.mark.parametrize("name", SAMPLED)
@@ -59,7 +80,7 @@ def test_an_old_recipe_that_samples_keeps_its_counts_and_its_validation(inputs, 
         sources = [(source["samples"], source["available"], source["epochs"]) for source in content["sources"]]
         return content["splits"]["validation"], content["splits"]["train"]["samples"], sources
 
-    assert counts(recipes.content(recipes.build(name, "out"))) == counts(recorded("content")[name])
+    assert counts(recipes.content(build_both_ways(name))) == counts(recorded("content")[name])
 
 
 @pytest.mark.parametrize("name", recorded("loaders"))

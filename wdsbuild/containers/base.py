@@ -98,6 +98,8 @@ class Container(ABC):
     """The bytes that a shard takes besides its samples."""
     default_shard_bytes: ClassVar[int | None] = None
     """Stands for --max-size if no option sizes the shards. With None, there are enough for loaders to share out."""
+    default_least_shards: ClassVar[int] = 1
+    """If no option sizes the shards, even a small split gets so many. For readers that share out whole shards."""
     most_shard_bytes: ClassVar[int | None] = None
     """A larger shard cannot be written."""
     most_shards: ClassVar[int | None] = None

@@ -14,6 +14,7 @@ Exceeds = Callable[[int, int], bool]
 
 _SHAREABLE_SHARDS = 64
 _SHAREABLE_SAMPLES = 1000
+_FEW_SAMPLES = 4
 
 
 def shard_starts(samples: int, shards: int) -> Array:
@@ -27,13 +28,16 @@ def shard_starts(samples: int, shards: int) -> Array:
     return numbers * size + np.minimum(numbers, larger)
 
 
-def shard_count(samples: int, max_count: int | None, max_size: int | None, exceeds: Exceeds) -> int:
-    """As few shards as meet the given caps.
+def shard_count(samples: int, max_count: int | None, max_size: int | None, exceeds: Exceeds, least: int = 1) -> int:
+    """As few shards as meet the given caps. A sample that is larger than the cap gets its own shard.
 
-    A sample that is larger than the cap gets its own shard.
+    With no cap there are `least` or more, if each keeps a few samples.
+
+    >>> [shard_count(samples, None, None, lambda *_: False, least=8) for samples in (7, 8, 31, 32, 15_999, 16_000)]
+    [1, 2, 4, 8, 8, 16]
     """
     if max_count is None and max_size is None:
-        return _shareable_count(samples, exceeds)
+        return _shareable_count(samples, exceeds, least)
     enough = -(-samples // (max_count or samples))
     if max_size is None:
         return enough
@@ -63,14 +67,15 @@ def shards_by_source(shards: int, samples: Sequence[int], tokens: Sequence[int])
     return counts
 
 
-def _shareable_count(samples: int, exceeds: Exceeds) -> int:
-    """Loaders need shards to share out. So: a power of two, up to 64 while each keeps 1,000 samples.
+def _shareable_count(samples: int, exceeds: Exceeds, least: int) -> int:
+    """Loaders need shards to share out. So: a power of two, up to `least` while each keeps 4 samples.
 
-    There are more only as the default caps demand.
+    Then up to 64 while each keeps 1,000. There are more only as the default caps demand.
     """
     count = 1
     while count < samples:
-        could_share_more = count < _SHAREABLE_SHARDS and samples >= 2 * count * _SHAREABLE_SAMPLES
+        least_samples = _FEW_SAMPLES if count < least else _SHAREABLE_SAMPLES
+        could_share_more = count < _SHAREABLE_SHARDS and samples >= 2 * count * least_samples
         if not (could_share_more or samples > count * DEFAULT_COUNT or exceeds(count, DEFAULT_BYTES)):
             break
         count *= 2

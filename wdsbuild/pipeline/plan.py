@@ -213,7 +213,8 @@ class Planner:
                 return ragged.exceeds(shards, size - overhead)
             return self.even_shard_bytes(layout, _typical_length(layout, mixed), count, shards) > size
 
-        shards = asked or shard_count(count, self.max_count, self.max_size or default_size, exceeds)
+        least = self.container.default_least_shards
+        shards = asked or shard_count(count, self.max_count, self.max_size or default_size, exceeds, least)
         if most and exceeds(shards, most):
             raise InputError(
                 f"A shard of {name} would be too large: --format {self.container.format} allows {human_bytes(most)}. "

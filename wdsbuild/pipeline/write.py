@@ -51,6 +51,7 @@ class WriteShard:
 
     def __call__(self) -> ShardReceipt:
         name = f"shard-{storage.basename(self.target.stem)}{self.target.number}"
+        name += f"-{self.target.first_sample}-{self.stop}"  # Another release may have cut the split elsewhere.
         saved = self.work.find(name, ShardReceipt)
         if saved and self.container.is_whole(self.target.folder, saved.receipt.shard):
             return saved.receipt

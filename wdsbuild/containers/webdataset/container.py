@@ -28,6 +28,7 @@ class WebDataset(Container):
     tags = ("webdataset", "wdsbuild")
     suits_load_dataset = True
     shard_overhead = len(tar.END)
+    default_least_shards = 8
 
     def sample_bytes(self, layout: Layout, lengths: Array) -> Array:
         return tar.sample_bytes(layout, lengths)
