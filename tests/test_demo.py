@@ -12,4 +12,5 @@ def test_without_a_network_the_demo_says_so_and_uses_bytes(tmp_path):
     result = subprocess.run(demo, env=offline, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "network" in result.stdout and "is whole" in result.stdout
+    assert "wds.WebDataset(" in result.stdout and "dtype=uint16" in result.stdout
     assert manifest_of(tmp_path / "demo/shards")["tokenizer"]["name"] == "bytes"

@@ -57,7 +57,11 @@ def save_crawl_and_code(folder):
     save_tokenizer(folder / "my-tokenizer")
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python|sh|toml")], ids=lambda page: page.name)
+# tests/loading/test_guide.py runs webdataset.md, whose scripts need ranks and servers.
+WITH_EXAMPLES = [page for page in PAGES if blocks(page, "python|sh|toml") and page.name != "webdataset.md"]
+
+
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path):
     corpus = save(tmp_path / "corpus.jsonl.zst", texts(1000))
     subprocess.run(["tar", "-cf", "corpus.jsonl.zst.tar", corpus.name], cwd=tmp_path, check=True)
@@ -70,7 +74,7 @@ def test_examples_run(page, tmp_path):
     pages = [f"The rain fell on the town all through the night, and {text}" for text in texts(300, 7)]
     save(tmp_path / "web.jsonl", [{"text": text, "lang": "en", "meta": {"score": len(text) % 2}} for text in pages])
     for seed, name in enumerate(("corpus", "web", "code", "crawl-2")):
-        own = enumerate(texts(900, seed, words=200 if page.name == "mixing.md" else 30))
+        own = enumerate(texts(900, seed, words=200 if page.name in ("mixing.md", "README.md") else 30))
         records = [
             {"text": text, "score": number % 100 / 100, "host": f"{number % 70}.example"} for number, text in own
         ]

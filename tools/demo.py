@@ -8,6 +8,7 @@ from pathlib import Path
 from make_corpus import make_corpus
 
 import wdsbuild
+from wdsbuild.dataset.opened import OpenDataset
 
 
 def run(*arguments):
@@ -15,6 +16,15 @@ def run(*arguments):
     print(f"\n$ wdsbuild {shlex.join(words)}", flush=True)
     if status := subprocess.call([sys.executable, "-m", "wdsbuild", *words]):
         sys.exit(status)
+
+
+def load_with_stock_webdataset(shards):
+    """Run the stock lines that the build printed."""
+    lines = [*OpenDataset.at(shards).manifest.loading_lines(str(shards))[:2], 'next(iter(samples))["input_ids.npy"]']
+    print("", *(f">>> {line}" for line in lines), sep="\n")
+    names = {}
+    exec("\n".join(lines[:-1]), names)
+    print(repr(eval(lines[-1], names)))
 
 
 if __name__ == "__main__":
@@ -30,4 +40,5 @@ if __name__ == "__main__":
     run("build", corpus, "--out", shards, "--tokenizer", tokenizer, "--seq-len", 2048, "--overwrite")
     run("verify", shards)
     run("report", shards, "--out", folder / "report.html")
+    load_with_stock_webdataset(shards)
     print(f"\nTo see decoded samples: {sys.executable} -m wdsbuild inspect {shards}")

@@ -64,6 +64,8 @@ class BadData(Exception):
 _USER_INFO = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:]+:(?!\d+/)[^\s@]*)@")
 # From the `?` to the URL's end, without the punctuation of the sentence round it.
 _QUERY = re.compile(r"(https?://[^\s?]*)\?[^\s'\"]*?(?=[,:.]?(?:[\s'\"]|$))", re.IGNORECASE)
+# The query of a text that is one URL, typed with spaces in its path.
+_LAST_QUERY = re.compile(r"\A(https?://[^?\n]*)\?[^\s=]+=[^\s'\"]*\Z", re.IGNORECASE)
 SURROGATE = re.compile("[\ud800-\udfff]")
 """A character that a `str` can hold and UTF-8 cannot."""
 # Control codes, line separators, marks that reverse the text's direction, and lone surrogates.
@@ -95,7 +97,8 @@ def without_data(fault: str) -> str:
 
 def redact(text: str) -> str:
     """Remove the passwords and the query strings, which may be signatures, from every URL in `text`."""
-    return _QUERY.sub(r"\1", _USER_INFO.sub(_without_credentials, text))
+    text = _QUERY.sub(r"\1", _USER_INFO.sub(_without_credentials, text))
+    return _LAST_QUERY.sub(r"\1", text)
 
 
 def masked(value: Any) -> Any:

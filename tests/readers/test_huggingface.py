@@ -95,9 +95,9 @@ def test_packed_tar_shards_give_the_loss_of_the_examples_one_by_one(train_on):
     recipe = {"template": "{q}:", "completion": "{a}", "seq_len": 48, "validation_frac": 0, "train_on": train_on}
     samples = build(iter(EXAMPLES), "out", pack="best-fit", **recipe)["splits"]["train"]["samples"]
     assert samples < len(EXAMPLES)
-    importing, loading, *_, step, _ = OpenDataset.at("out").manifest.loading_lines("out")
+    _, _, importing, loading, *_, step = OpenDataset.at("out").manifest.loading_lines("out")
     names = {"torch": torch, "model": tiny_model()}
-    exec(f"{importing}\n{loading.replace('batch_size=8', f'batch_size={samples}')}", names)
+    exec(f"{importing}\n{loading.replace(f'batch_size={min(samples, 8)}', f'batch_size={samples}')}", names)
     names["batch"] = next(iter(names["batches"]))
     exec(step.removeprefix("# "), names)
     examples = [

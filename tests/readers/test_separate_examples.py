@@ -23,9 +23,9 @@ def losses_of_one_batch(format, monkeypatch, **options):
     if format != "npy":
         with monkeypatch.context() as patch:
             return first_losses(out, patch, tiny_alibi_model)
-    importing, loading, *_, step, _ = OpenDataset.at(out).manifest.loading_lines(out)
+    _, _, importing, loading, *_, step = OpenDataset.at(out).manifest.loading_lines(out)
     names = {"torch": torch, "model": tiny_alibi_model()}
-    exec(f"{importing}\n{loading.replace('batch_size=8', f'batch_size={samples}')}", names)
+    exec(f"{importing}\n{loading.replace(f'batch_size={min(samples, 8)}', f'batch_size={samples}')}", names)
     (names["batch"],) = names["batches"]
     exec(step[step.index("loss = ") :], names)
     return [names["loss"].item()]

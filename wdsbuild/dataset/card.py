@@ -9,6 +9,7 @@ from wdsbuild import storage
 from wdsbuild.containers.huggingface.columns import FIELD_DTYPES
 from wdsbuild.containers.huggingface.parquet import DEFAULT_CONFIG, Parquet, config_name, split_name
 from wdsbuild.dataset.manifest import CARD, Manifest
+from wdsbuild.errors import redact
 
 _MARK = "<!-- Written by wdsbuild, which replaces it unless it was edited. Checksum: {} -->"
 _MARK_PATTERN = re.compile(_MARK.format("([0-9a-f]{16})").encode())
@@ -22,11 +23,15 @@ configs:
 _UNFINISHED_BODY = "\n\nThis build is unfinished. Wait for it, or run its command again to resume it.\n"
 
 
-def render(manifest: Manifest) -> bytes:
-    """The card. Its head lists the shards, or `load_dataset` would take side files for data."""
+def render(manifest: Manifest, folder: str, url_prefix: str | None) -> bytes:
+    """The card of the dataset in `folder`. Its head lists the shards, or `load_dataset` would take side files for data.
+
+    It names no local folder of its own accord: that may move, and its path means nothing to other readers.
+    """
+    location = redact(url_prefix or ("." if storage.is_local(folder) else folder))
     tags = "".join(f"- {tag}\n" for tag in manifest.container.tags)
     head = f"---\ntags:\n{tags}{_configs(manifest)}---\n"
-    return _with_checksum(head, "\n" + "\n".join(_body(manifest)) + "\n")
+    return _with_checksum(head, "\n" + "\n".join(_body(manifest, location)) + "\n")
 
 
 def is_users(folder: str) -> bool:
@@ -117,7 +122,7 @@ def _splits_by_config(manifest: Manifest) -> dict[str, list[str]]:
     return configs
 
 
-def _body(manifest: Manifest) -> list[str]:
+def _body(manifest: Manifest, location: str) -> list[str]:
     rows = [
         f"| {name} | {split.samples:,} | {split.tokens.written:,} {split.layout.unit} | {len(split.shards):,} "
         f"| {', '.join(manifest.container.contents(split.layout))} |"
@@ -137,9 +142,9 @@ def _body(manifest: Manifest) -> list[str]:
         # As an indented block of code, in which Markdown reads no markup.
         *(f"    {entry.line}" for entry in manifest.curation),
         *[""] * bool(manifest.curation),
-        "From this folder:",
+        "From this folder:" if location == "." else "Load it with:",
         "",
         "```python",
-        *manifest.loading_lines("."),
+        *manifest.loading_lines(location),
         "```",
     ]

@@ -12,9 +12,10 @@ import msgspec
 
 from wdsbuild import storage
 from wdsbuild.containers.base import Container
+from wdsbuild.dataset import card
 from wdsbuild.dataset import manifest as manifests
 from wdsbuild.dataset.guards import locked
-from wdsbuild.dataset.manifest import RUN, Manifest, pretty
+from wdsbuild.dataset.manifest import CARD, RUN, Manifest, pretty
 from wdsbuild.errors import UsageError, listing, redact, warn
 from wdsbuild.options.table import TRAIN
 
@@ -47,9 +48,14 @@ def warnings(container: Container, folder: str, url_prefix: str | None) -> Itera
 
 
 def write(folder: str, manifest: Manifest, final_folder: str, url_prefix: str | None) -> list[str]:
-    """Write the lists in `folder`, whose files end up in `final_folder`. Returns the names of those that changed."""
+    """Write the lists in `folder`, whose files end up in `final_folder`. Returns the names of those that changed.
+
+    The card names the location too, so it is written again unless it is the user's.
+    """
     prefix = redact(url_prefix) if url_prefix else None
     lists = _lists(manifest, prefix or redact(final_folder))
+    if card.is_unedited(storage.read_if_there(storage.join(folder, CARD)) or b""):
+        lists[CARD] = card.render(manifest, final_folder, url_prefix)
     changed = {name: data for name, data in lists.items() if storage.read_if_there(storage.join(folder, name)) != data}
     run = _read_run(folder)
     recorded = run | {_PREFIX_KEY: prefix and _as_text(prefix)}

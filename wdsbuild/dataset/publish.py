@@ -57,10 +57,11 @@ def publish(output: OutputFolder, manifest: Manifest, index: provenance.Index, r
 def _write_card(output: OutputFolder, folder: str, manifest: Manifest) -> None:
     url = storage.join(output.url, CARD)
     present = storage.read_if_there(url)
+    rendered = card.render(manifest, output.url, output.runtime.url_prefix)
     if present is None or card.is_unedited(present):
-        storage.write(storage.join(folder, CARD), card.render(manifest))
+        storage.write(storage.join(folder, CARD), rendered)
         return
-    kept = _with_content_hashes(present, card.render(manifest))
+    kept = _with_content_hashes(present, rendered)
     if kept != present:
         storage.write(storage.join(folder, CARD), kept)
     warn(f"{url} is yours, or was edited, so it stays. {card.advice(kept, manifest)}")

@@ -12,7 +12,7 @@ from isal import isal_zlib
 from wdsbuild import storage
 from wdsbuild.containers.base import Container, Shard, ShardTarget, StoredSplit, key_of
 from wdsbuild.containers.layout import MASKED_TOKENS, PAIRS, SHARED_ROWS, Layout
-from wdsbuild.containers.webdataset import tar
+from wdsbuild.containers.webdataset import stock, tar
 from wdsbuild.containers.webdataset.blocks import INDEX_FOLDER, SplitReader, gzip_trailer, index_name
 from wdsbuild.containers.webdataset.tar import codecs_of
 from wdsbuild.containers.webdataset.writer import ShardWriter
@@ -71,32 +71,34 @@ class WebDataset(Container):
         return files
 
     def loading_lines(self, split: StoredSplit) -> list[str]:
-        arguments = f"{split.url!r}, split={split.name!r}"
-        loader = f"batches = wdsbuild.Loader({arguments}, batch_size=8)"
+        if not split.shards:
+            return [f"samples = batches = []  # {split.name} is empty."]
+        arguments = f"{split.url!r}, split={split.name!r}, batch_size={min(split.samples, 8)}"
+        loader = f"batches = wdsbuild.Loader({arguments})"
         use = []
         if split.layout.kind is PAIRS:
             use = ["# A batch has input_ids, labels and attention_mask, each with the prefixes chosen_ and rejected_."]
         elif split.layout.kind is MASKED_TOKENS and split.layout.length is None:
-            loader = f"batches = wdsbuild.Loader({arguments}, batch_size=8, fields=['labels', 'attention_mask'])"
+            loader = f"batches = wdsbuild.Loader({arguments}, fields=['labels', 'attention_mask'])"
             use = ["# In torch: loss = model(**{name: torch.as_tensor(batch[name]) for name in batch}).loss"]
         elif split.layout.kind is MASKED_TOKENS:
-            loader = f"batches = wdsbuild.Loader({arguments}, batch_size=8, fields=['labels', 'position_ids'])"
+            loader = f"batches = wdsbuild.Loader({arguments}, fields=['labels', 'position_ids'])"
             use = [
                 f"# {SHARED_ROWS}",
                 "# With an attention_mask or a cache they do in any model. So in torch:",
                 "# loss = model(**{name: torch.as_tensor(batch[name]) for name in batch}, use_cache=False).loss",
             ]
         return [
-            "import wdsbuild",
+            *stock.opening_lines(split, self.ending),
+            "import wdsbuild  # or in batches, with equal steps on every rank and exact resuming:",
             loader,
             *use,
-            f"samples = wdsbuild.webdataset({arguments})  # a stock wds.WebDataset",
             *self._wids_lines(split),
         ]
 
     def _wids_lines(self, split: StoredSplit) -> list[str]:
         """wids takes whatever its cache holds under a shard's name for that shard, so other data gets another cache."""
-        if not (name := self._wids_name(split.name)) or not split.shards:
+        if not (name := self._wids_name(split.name)):
             return []
         cache = f"wids-cache-{split.dataset_hash}"
         arguments = f"{storage.join(split.url, name)!r}, cache_dir={cache!r}, transformations=[]"
