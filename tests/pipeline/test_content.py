@@ -151,7 +151,7 @@ def test_pth_loads_weights_only(corpus, tmp_path):
 
     for pack in ("concat", "none"):
         build(corpus, tmp_path / f"{pack}-npy", pack=pack)
-        build(corpus, tmp_path / pack, pack=pack, format="pth", compression="none")
+        build(corpus, tmp_path / pack, pack=pack, format="pth", compression="none", shards=1)
         with tarfile.open(tmp_path / pack / "train-000000.tar") as shard:
             tensors = [torch.load(io.BytesIO(shard.extractfile(entry).read()), weights_only=True) for entry in shard]
         assert [tensor.tolist() for tensor in tensors] == rows(tmp_path / f"{pack}-npy")

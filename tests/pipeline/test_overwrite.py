@@ -104,7 +104,7 @@ def test_a_move_that_was_cut_short_is_finished_by_any_later_build(corpus, out, m
     assert not (out / "manifest.json").exists()
     with pytest.raises(wdsbuild.Error, match="finished build that differs"):
         build(corpus, out)
-    assert wdsbuild.verify(out)["shards"] == 4
+    assert wdsbuild.verify(out)["ok"] and len(manifest_of(out)["splits"]["train"]["shards"]) == 3
 
 
 def test_reused_work_is_announced_and_fresh_starts_clean(tmp_path, out, monkeypatch, capsys):
