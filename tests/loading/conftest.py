@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from tests.corpora import cut_as_before
 from tests.loading.common import build, numbered, texts_of
 
 
@@ -15,7 +16,8 @@ def counted(tmp_path_factory):
 def prose(tmp_path_factory):
     """About 2,000 samples of 64 tokens in four shards, and a validation split."""
     out = tmp_path_factory.mktemp("prose") / "shards"
-    return build(out, texts_of(2700), seq_len=64, shards=4, validation_frac=0.1)
+    with cut_as_before():  # Tests count the bytes fetched, and each shard adds to the manifest.
+        return build(out, texts_of(2700), seq_len=64, shards=4, validation_frac=0.1)
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import os
 import pytest
 
 import wdsbuild
-from tests.corpora import build, digests, rows, save, texts
+from tests.corpora import build, digests, manifest_of, rows, save, texts
 from tests.pipeline.test_safety import snapshot
 from wdsbuild import storage
 

@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 import wdsbuild
-from tests.corpora import build, command, digests, rows, run, save, save_parts, texts
+from tests.corpora import build, command, cut_as_before, digests, rows, run, save, save_parts, texts
 from tests.pipeline.test_corpus_steps import STEPS, name_of, options_for
 from wdsbuild.containers.webdataset.container import WebDataset
 from wdsbuild.store.tokenize import Tokenizing
@@ -50,6 +50,7 @@ def crash_before_writing(monkeypatch, *arguments, **options):
 
 @pytest.mark.parametrize("replacing", [False, True])
 @pytest.mark.parametrize("steps", [STEPS[0], STEPS[-1]], ids=name_of)
+@cut_as_before()  # Each further shard would add commits, and so whole builds.
 def test_a_failure_at_every_commit_resumes_to_the_same_bytes(small_units, monkeypatch, tmp_path, steps, replacing):
     first, second = (str(save_parts(tmp_path / str(seed), texts(30, seed) * 2, 2)) for seed in (1, 2))
     options = options_for(steps, first, second) | {"overwrite": replacing}

@@ -14,6 +14,8 @@ from wdsbuild.errors import redact
 _MARK = "<!-- Written by wdsbuild, which replaces it unless it was edited. Checksum: {} -->"
 _MARK_PATTERN = re.compile(_MARK.format("([0-9a-f]{16})").encode())
 
+_FROM_HERE = "From this folder:"
+
 _UNFINISHED_HEAD = """---
 configs:
 - config_name: "default"
@@ -32,6 +34,13 @@ def render(manifest: Manifest, folder: str, url_prefix: str | None) -> bytes:
     tags = "".join(f"- {tag}\n" for tag in manifest.container.tags)
     head = f"---\ntags:\n{tags}{_configs(manifest)}---\n"
     return _with_checksum(head, "\n" + "\n".join(_body(manifest, location)) + "\n")
+
+
+def relocated(present: bytes, manifest: Manifest, folder: str, url_prefix: str | None) -> bytes:
+    """The card `present`, for where the dataset lies now. It stays if it is the user's, or needs no location."""
+    rendered = render(manifest, folder, url_prefix)
+    needs_no_location = all(_FROM_HERE.encode() in card for card in (present, rendered))
+    return present if needs_no_location or not is_unedited(present) else rendered
 
 
 def is_users(folder: str) -> bool:
@@ -142,7 +151,7 @@ def _body(manifest: Manifest, location: str) -> list[str]:
         # As an indented block of code, in which Markdown reads no markup.
         *(f"    {entry.line}" for entry in manifest.curation),
         *[""] * bool(manifest.curation),
-        "From this folder:" if location == "." else "Load it with:",
+        _FROM_HERE if location == "." else "Load it with:",
         "",
         "```python",
         *manifest.loading_lines(location),

@@ -54,8 +54,8 @@ def write(folder: str, manifest: Manifest, final_folder: str, url_prefix: str | 
     """
     prefix = redact(url_prefix) if url_prefix else None
     lists = _lists(manifest, prefix or redact(final_folder))
-    if card.is_unedited(storage.read_if_there(storage.join(folder, CARD)) or b""):
-        lists[CARD] = card.render(manifest, final_folder, url_prefix)
+    if present := storage.read_if_there(storage.join(folder, CARD)):
+        lists[CARD] = card.relocated(present, manifest, final_folder, url_prefix)
     changed = {name: data for name, data in lists.items() if storage.read_if_there(storage.join(folder, name)) != data}
     run = _read_run(folder)
     recorded = run | {_PREFIX_KEY: prefix and _as_text(prefix)}

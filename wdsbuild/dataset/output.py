@@ -254,9 +254,10 @@ class OutputFolder:
         """Refuse to write over other people's files, or to remove a file that the build reads."""
         old_files = self._old_files(names)
         if foreign := set(_matching(self._request.claim, names)) - set(old_files):
+            outermost_first = sorted(foreign, key=lambda name: (name.count("/"), name))
             raise Error(
                 f"{self.url} holds files that wdsbuild cannot tell are its own, and will not write over: "
-                f"{listing(sorted(foreign), 5)}. Move them away, or choose another --out."
+                f"{listing(outermost_first, 5)}. Move them away, or choose another --out."
             )
         reads = set(map(_real_url, self._request.reads)) if old_files else set()
         for name in old_files:
