@@ -16,6 +16,7 @@ from wdsbuild.read.documents import FILTERED
 from wdsbuild.store.manifest import StoreManifest
 from wdsbuild.terminal import one_line
 
+_SHOWN_INPUTS = 4
 _SHOWN_MATCHES = 3
 _SHOWN_LANGUAGES = 5
 _SHOWN_RULES = 25
@@ -25,21 +26,23 @@ def of_build(built: Mapping[str, object], out: str, inputs: Sequence[str], url_p
     """What a build prints when it ends. `built` is its manifest, and `inputs` names what it read."""
     manifest = msgspec.convert(built, Manifest)
     loading = "\n".join(f"  {line}" for line in manifest.loading_lines(redact(url_prefix or out)))
-    return printable(f"\n{of_manifest(manifest, out)}\ninput: {listing(inputs, 4)}\n\nLoad it with:\n{loading}")
+    return printable(f"\n{of_manifest(manifest, out, inputs)}\n\nLoad it with:\n{loading}")
 
 
-def of_manifest(manifest: Manifest, url: str) -> str:
+def of_manifest(manifest: Manifest, url: str, inputs: Sequence[str] = ()) -> str:
     """The splits, and what became of every document and token."""
     unit = unit_of(manifest)
     documents = manifest.ledger.documents
     tokens = manifest.ledger.tokens
+    padding = f" + {tokens.padding:,} padding" if tokens.padding else ""
     repeated = f" + {tokens.repeated:,} repeated" if tokens.repeated else ""
     lines = [
         f"{redact(url)}: {headline(manifest)}",
         *table(split_rows(manifest)),
+        *_input_line(inputs),
         f"documents: {documents.read:,} read = {documents.kept:,} kept + {by_reason(documents.skipped, 'skipped')}",
         *filtered_lines(documents.skipped, manifest.ledger.filtered),
-        f"{unit}: {tokens.made:,} made + {tokens.padding:,} padding{repeated} = {tokens.written:,} written + "
+        f"{unit}: {tokens.made:,} made{padding}{repeated} = {tokens.written:,} written + "
         + by_reason(tokens.dropped, "dropped"),
         *([marks(manifest.tokenizer)] if manifest.tokenizer and not manifest.recipe.get("chat") else []),
         *(entry.line for entry in manifest.curation),
@@ -47,6 +50,10 @@ def of_manifest(manifest: Manifest, url: str) -> str:
         *(table(source_rows(manifest)) if manifest.sources else ()),
     ]
     return printable("\n".join(lines))
+
+
+def _input_line(inputs: Sequence[str]) -> list[str]:
+    return [f"input: {listing(inputs, _SHOWN_INPUTS)}"] if inputs else []
 
 
 def of_estimate(estimate: Mapping[str, Any]) -> str:
@@ -86,8 +93,7 @@ def headline(manifest: Manifest) -> str:
     length = "a document" if recipe["pack"] == "none" else f"{recipe['seq_len']:,} tokens"
     if recipe.get("preference"):
         length = "a preference pair"
-    engine = "" if tokenizer.engine == tokenizer.name else f" ({tokenizer.engine})"
-    return f"{tokenizer.name}{engine}, {length} a sample, packed {recipe['pack']}"
+    return f"{tokenizer.name}, {length} a sample, packed {recipe['pack']}"
 
 
 def marks(tokenizer: TokenizerInfo) -> str:
@@ -216,15 +222,16 @@ def of_tokenize(made: Mapping[str, object], out: str, inputs: Sequence[str]) -> 
     manifest = msgspec.convert(made, StoreManifest)
     flag = " --near-dedup" if manifest.options.get("near_dedup") else ""
     command = f"wdsbuild build {shlex.quote(redact(out))} --out DIR{flag}"
-    return printable(f"\n{of_store(manifest, out)}\ninput: {listing(inputs, 4)}\n\nBuild from it with:\n  {command}")
+    return printable(f"\n{of_store(manifest, out, inputs)}\n\nBuild from it with:\n  {command}")
 
 
-def of_store(manifest: StoreManifest, url: str) -> str:
+def of_store(manifest: StoreManifest, url: str, inputs: Sequence[str] = ()) -> str:
     counts = manifest.counts
     sections = manifest.sections
     skipped = by_reason(counts.tally.skipped, "skipped")
     lines = [
         f"{redact(url)}: {store_headline(manifest)}",
+        *_input_line(inputs),
         f"documents: {counts.tally.read:,} read = {counts.documents:,} kept + {skipped}",
         *filtered_lines(counts.tally.skipped, counts.tally.filtered),
         f"tokens: {counts.tokens:,}",
@@ -237,9 +244,7 @@ def of_store(manifest: StoreManifest, url: str) -> str:
 
 
 def store_headline(manifest: StoreManifest) -> str:
-    tokenizer = manifest.tokenizer
-    engine = "" if tokenizer.engine == tokenizer.name else f" ({tokenizer.engine})"
-    return f"a token store of {tokenizer.name}{engine}, split seed {manifest.options['split_seed']}"
+    return f"a token store of {manifest.tokenizer.name}, split seed {manifest.options['split_seed']}"
 
 
 def store_curation(manifest: StoreManifest) -> list[str]:

@@ -5,13 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from wdsbuild.curate.clean.base import Cleaner
-from wdsbuild.curate.clean.blocklist import Blocklist
-from wdsbuild.curate.clean.c4 import C4
-from wdsbuild.curate.clean.classifier import Classifier
-from wdsbuild.curate.clean.fineweb import FineWeb
-from wdsbuild.curate.clean.gopher import Gopher
-from wdsbuild.curate.clean.language import Language
-from wdsbuild.curate.clean.pii import Pii
 from wdsbuild.errors import UsageError
 
 WEB = "web"
@@ -32,14 +25,59 @@ class Kind(NamedTuple):
     rewrites: bool = False
 
 
+# Each cleaner is imported when it is made, so that a build without any starts sooner.
+
+
+def _blocklist(files: tuple[str, ...], memory: int | None) -> Cleaner:
+    from wdsbuild.curate.clean.blocklist import Blocklist
+
+    return Blocklist.read(files[0], memory)
+
+
+def _language(codes: tuple[str, ...], memory: int | None) -> Cleaner:
+    from wdsbuild.curate.clean.language import Language
+
+    return Language.of(codes)
+
+
+def _gopher(values: tuple[str, ...], memory: int | None) -> Cleaner:
+    from wdsbuild.curate.clean.gopher import Gopher
+
+    return Gopher()
+
+
+def _c4(values: tuple[str, ...], memory: int | None) -> Cleaner:
+    from wdsbuild.curate.clean.c4 import C4
+
+    return C4()
+
+
+def _fineweb(values: tuple[str, ...], memory: int | None) -> Cleaner:
+    from wdsbuild.curate.clean.fineweb import FineWeb
+
+    return FineWeb()
+
+
+def _classifier(models: tuple[str, ...], memory: int | None) -> Cleaner:
+    from wdsbuild.curate.clean.classifier import Classifier
+
+    return Classifier.load(models[0])
+
+
+def _pii(values: tuple[str, ...], memory: int | None) -> Cleaner:
+    from wdsbuild.curate.clean.pii import Pii
+
+    return Pii()
+
+
 CLEANERS: dict[str, Kind] = {
-    BLOCKLIST: Kind(lambda files, memory: Blocklist.read(files[0], memory), "FILE", "not blocklist"),
-    LANGUAGE: Kind(lambda codes, memory: Language.of(codes), "CODES", "language in {}"),
-    "gopher": Kind(lambda values, memory: Gopher(), passes="not gopher"),
-    "c4": Kind(lambda values, memory: C4(), passes="not c4", rewrites=True),
-    "fineweb": Kind(lambda values, memory: FineWeb(), passes="not fineweb"),
-    CLASSIFIER: Kind(lambda models, memory: Classifier.load(models[0]), "MODEL:LABEL"),
-    "pii": Kind(lambda values, memory: Pii(), rewrites=True),
+    BLOCKLIST: Kind(_blocklist, "FILE", "not blocklist"),
+    LANGUAGE: Kind(_language, "CODES", "language in {}"),
+    "gopher": Kind(_gopher, passes="not gopher"),
+    "c4": Kind(_c4, passes="not c4", rewrites=True),
+    "fineweb": Kind(_fineweb, passes="not fineweb"),
+    CLASSIFIER: Kind(_classifier, "MODEL:LABEL"),
+    "pii": Kind(_pii, rewrites=True),
 }
 """In the order in which they run, which is FineWeb's."""
 
