@@ -127,11 +127,16 @@ def document_bytes_of(selectors: Sequence[Selector]) -> int:
     return max((getattr(selector, "document_bytes", DOCUMENT_BYTES) for selector in selectors), default=DOCUMENT_BYTES)
 
 
+def _activity_of(selector: Selector) -> str:
+    return getattr(selector, "activity", "choosing documents")
+
+
 def apply_selectors(runner: Runner, selection: Selection, selectors: Sequence[Selector]) -> Selection:
     documents = sum(span.documents for span in selection.spans)
-    for activity, group in groupby(selectors if selection.spans else (), lambda selector: selector.activity):
+    for activity, group in groupby(selectors if selection.spans else (), _activity_of):
         neighbours = list(group)
-        with runner.progress.activity(activity, documents, "documents", sum(one.rounds for one in neighbours)):
+        rounds = sum(getattr(selector, "rounds", 1) for selector in neighbours)
+        with runner.progress.activity(activity, documents, "documents", rounds):
             for selector in neighbours:
                 selection = selector.apply(runner, selection)
     return selection

@@ -90,7 +90,6 @@ class Filter:
 
     sources: Mapping[int, Queries]
     activity = "filtering"
-    rounds = 1
     is_by_document = True
     document_bytes = 384
     """Every document may get a cause."""
@@ -137,7 +136,6 @@ class Repeat:
     sources: Mapping[int, Queries]
     seed: int
     activity = "repeating documents"
-    rounds = 1
     is_by_document = True
 
     def apply(self, runner: Runner, selection: Selection) -> Selection:

@@ -107,7 +107,6 @@ class HoldOut:
     splits: Sequence[str | None]
     """For each source, the split that takes its held-out documents."""
     activity = "holding out validation"
-    rounds = 1
 
     def apply(self, runner: Runner, selection: Selection) -> Selection:
         thresholds = {}

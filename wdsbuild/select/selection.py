@@ -277,15 +277,9 @@ class Selector(Protocol):
     """Looks at all the documents that are still kept, and moves some to another split, or leaves them out.
 
     One that needs more memory for a document than DOCUMENT_BYTES says so in an attribute `document_bytes`.
+    It may name its progress bar in `activity`; neighbours with one name share a bar. If it runs more than one round
+    of tasks, it says how many in `rounds`.
     """
-
-    @property
-    def activity(self) -> str:
-        """What its progress bar is called. Neighbours with the same name share a bar."""
-
-    @property
-    def rounds(self) -> int:
-        """How many rounds of tasks it runs."""
 
     def apply(self, runner: Runner, selection: "Selection") -> "Selection":
         """The new selection. Work files of its own take names that start with the old one's key."""
