@@ -27,6 +27,9 @@ _NONCHARACTERS = "".join(chr(plane << 16 | low) for plane in range(17) for low i
 _REFUSED = re.compile(f"[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\ufdd0-\ufdef{_NONCHARACTERS}]")
 """The characters for which CLD2 refuses a whole text."""
 
+_EXCERPTS = 4
+_EXCERPT_CHARACTERS = 1000
+
 
 @dataclass(frozen=True)
 class Language(Cleaner):
@@ -52,11 +55,11 @@ class Language(Cleaner):
     def fingerprint(self) -> str:
         from importlib.metadata import version  # Only here, since importing it takes time.
 
-        return f"pycld2 {version('pycld2')} {THRESHOLD} {self.wanted}"
+        return f"pycld2 {version('pycld2')} {THRESHOLD} {_EXCERPTS}x{_EXCERPT_CHARACTERS} {self.wanted}"
 
     def __call__(self, pages: Pages, /) -> Findings:
         cld2 = _cld2()
-        found = [_identify(cld2, text) for text in pages.texts]
+        found = [_identify(cld2, _excerpts(text)) for text in pages.texts]
         languages = [code if score >= THRESHOLD else None for code, score in found]
         failures = [None if code in self.wanted else code or UNKNOWN for code in languages] if self.wanted else []
         return Findings({"language": languages, "language_score": [score for _, score in found]}, failures)
@@ -80,6 +83,15 @@ def on_languages(inputs: str, tally: Tally) -> Iterator[str]:
 
 def _cld2() -> Any:
     return require("pycld2", "Identifying languages for --clean or --tag", "web")
+
+
+def _excerpts(text: str) -> str:
+    """A short text whole, and of a long one the middle of each of its equal parts. That halves the time on web text."""
+    part = len(text) // _EXCERPTS
+    if part <= _EXCERPT_CHARACTERS:
+        return text
+    starts = range((part - _EXCERPT_CHARACTERS) // 2, _EXCERPTS * part, part)
+    return "\n".join(text[start : start + _EXCERPT_CHARACTERS] for start in starts)
 
 
 def _identify(cld2: Any, text: str) -> tuple[str | None, float]:
