@@ -133,7 +133,7 @@ def test_every_format_of_input_gives_the_same_bytes(tmp_path, documents):
 
 
 def test_the_loop_by_hand_gives_the_pipelines_bytes(corpus, out, tmp_path):
-    build(corpus, out, validation_frac=0)
+    build(corpus, out, validation_frac=0, shards=1)
     tokenizer, buffer = wdsbuild.Tokenizer("bytes"), wdsbuild.Buffer(64)
     with wdsbuild.ShardWriter(tmp_path / "loop/train-%06d.tar.gz") as writer:
         for text in wdsbuild.Reader(corpus):
