@@ -35,6 +35,7 @@ _WIDER = {
 }
 _MOST_DEPTH = 16
 _MOST_COLUMNS = 1000
+"""With more fields than this, whole records go in one JSON column."""
 
 
 class Column(msgspec.Struct):

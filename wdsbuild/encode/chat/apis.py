@@ -2,6 +2,11 @@
 
 Each format has a function for its turns, for its tools and for its record's fields, as far as they differ from ours.
 The tables at the end list them. Turns get parts of the types that Anthropic's Messages API has.
+
+Keys may be in camelCase or snake_case. Signatures, cache marks, and redacted or encrypted reasoning are left out. A
+Responses reasoning item gives its `content`, or else its `summary`; Harmony's reasoning is its `analysis` channel.
+Each result becomes a `tool` message, with its blocks joined by newlines, its data as JSON, and `is_error` if the call
+failed. Built-in tools, such as web search, are refused in all formats but Harmony.
 """
 
 import json
