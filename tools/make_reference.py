@@ -4,6 +4,7 @@ import inspect
 import json
 import re
 import textwrap
+from collections import defaultdict
 from operator import attrgetter
 from pathlib import Path
 
@@ -44,13 +45,13 @@ These are the options of `wdsbuild build INPUT... --out DIR`, which also takes `
 also a key of [that file](building.md#options-in-a-file), and with underscores a keyword of
 [`wdsbuild.build`](api.md#build).
 
-In the last column, *tokenize* marks those that `wdsbuild tokenize` takes too, and *source* those that a `[[mix]]` or
-`[split.NAME]` table may set for one source."""
+An option with `…` may be repeated. *tokenize* marks those that `wdsbuild tokenize` takes too, and *source* those that
+a `[[mix]]` or `[split.NAME]` table may set for one source."""
 
 API_HEAD = """\
 # Python API
 
-Every name here is public, and keeps working in later releases. `import wdsbuild` reaches them all.
+Every name here keeps working in later releases, and `help()` shows an example of each.
 [Options](options.md) lists the keywords of `build` and `tokenize`."""
 
 API = {
@@ -97,27 +98,23 @@ def keyword(name):
     return f"{name}: {kind} | None"
 
 
-def table(header, rows):
-    lines = ["| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in (header, *rows)]
-    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
-
-
 def options_page():
     yield OPTIONS_HEAD
     for group in GROUPS:
         yield f"## {group.capitalize()}"
-        rows = [option_row(name) for name in OPTIONS if OPTIONS[name].group == group]
-        yield table(("option", "default", "meaning", "also"), rows)
+        yield "\n".join(option_item(name) for name in OPTIONS if OPTIONS[name].group == group)
 
 
-def option_row(name):
+def option_item(name):
     option = OPTIONS[name]
     value = option.metavar or "|".join(option.choices)
-    meaning = option.help + ("; may be repeated" if option.repeats else "")
-    meaning = re.sub(r"(?<!`)--(pack \w+|tokenizer \w+|[a-z-]+)", r"`\g<0>`", meaning)
+    usage = f"{flag_of(name)} {value}".rstrip() + ("…" if option.repeats else "")
+    meaning = re.sub(r"(?<!`)--(pack \w+|tokenizer \w+|[a-z-]+)", r"`\g<0>`", option.help)
+    meaning = meaning.replace("*", r"\*")
+    default = f" (default: {default_of(name)})" if default_of(name) else ""
     takers = {"tokenize": tokenize_options(), "source": names_of(scope=Scope.SOURCE)}
     also = ", ".join(taker for taker, names in takers.items() if name in names)
-    return f"`{flag_of(name)} {value}".rstrip() + "`", default_of(name), meaning, also
+    return f"- `{usage}`{default}: {meaning}." + (f" *{also}*" if also else "")
 
 
 def default_of(name):
@@ -129,26 +126,22 @@ def default_of(name):
 
 def api_page():
     yield API_HEAD
-    yield "\n".join(f"- **{title}:** " + ", ".join(map(link, names)) for title, names in API.items())
+    explained = {}
     for title, names in API.items():
         yield f"## {title}"
         for name in names:
-            yield from entry(name)
+            yield from entry(name, explained)
 
 
-def link(name):
-    return f"[`{name}`](#{name.replace('.', '').lower()})"
-
-
-def entry(name):
+def entry(name, explained):
     value = attrgetter(name)(wdsbuild)
     yield f"### `{name}`"
     yield f"```text\nwdsbuild.{name}{signature(value)}\n```"
-    yield from docstring(value)
+    yield from docstring(value, name, explained)
     for member_name in MEMBERS.get(name, ()):
         member = getattr(value, member_name)
         call = "" if isinstance(member, property) else signature(member)
-        first, *rest = docstring(member)
+        first, *rest = docstring(member, f"{name}.{member_name}", explained)
         yield f"**`.{member_name}{call}`** {first}"
         yield from rest
 
@@ -164,16 +157,27 @@ def signature(function):
     return text if len(text) < 90 else "(\n" + textwrap.indent(textwrap.fill(text[1:-1], 100), "    ") + "\n)"
 
 
-def docstring(value):
-    """Its paragraphs as Markdown: `Args:` becomes a table, and `>>>` a code block."""
+def docstring(value, name, explained):
+    """Its paragraphs as Markdown: `Args:` becomes a list, and a `>>>` example is left to `help()`."""
     for paragraph in inspect.getdoc(value).split("\n\n"):
         if paragraph.startswith("Args:"):
-            arguments = re.findall(r"(?m)^    (\w+): (.*(?:\n {8}.*)*)", paragraph)
-            yield table(("argument", "meaning"), [(f"`{name}`", " ".join(text.split())) for name, text in arguments])
-        elif paragraph.startswith(">>>"):
-            yield f"```pycon\n{paragraph}\n```"
-        else:
+            yield "\n".join(argument_items(paragraph, name, explained))
+        elif not paragraph.startswith(">>>"):
             yield paragraph
+
+
+def argument_items(paragraph, name, explained):
+    """An argument that the page has explained in the same words only refers there.
+
+    `explained` has, for each argument and meaning so far, the entry that gave it first. This adds to it.
+    """
+    by_entry = defaultdict(dict)
+    for argument, text in re.findall(r"(?m)^    (\w+): (.*(?:\n {8}.*)*)", paragraph):
+        meaning = " ".join(text.split())
+        by_entry[explained.setdefault((argument, meaning), name)][f"`{argument}`"] = meaning
+    own = by_entry.pop(name, {})
+    yield from (f"- {', '.join(arguments)}: as for `{earlier}`." for earlier, arguments in by_entry.items())
+    yield from (f"- {argument}: {meaning}" for argument, meaning in own.items())
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from typing import Any
 
 
 class Error(Exception):
-    """The base of every error that a user can cause. Catch it to handle them all.
+    """The base of every error that a user can cause.
 
     Args:
         message: what went wrong, where, and what to do. Credentials in URLs are removed, and control codes spelled out.

@@ -35,13 +35,11 @@ def loader(
         url: the dataset's folder or URL. For a mixture, a dict of those and their weights.
         split: the split to read.
         batch_size: the samples that a step has for each process.
-        sharding: where to put the arrays. With none, or one over this process's devices, they hold this process's rows
-            of each step. With one that spans processes they are global, of `batch_size * jax.process_count()` rows,
-            and each process reads the rows that its devices hold.
-        rank: this process's number, from 0. By default it is `jax.process_index()`, or as for `wdsbuild.Loader` if
-            JAX has one process.
-        world_size: how many processes share each step. Pass it together with `rank`, or neither.
-        options: the other arguments of `wdsbuild.Loader`.
+        sharding: where to put the arrays. If it spans processes they are global, of `batch_size * jax.process_count()`
+            rows, and each process reads its devices' rows.
+        rank: by default `jax.process_index()`, or as for `Loader` if JAX has one process.
+        world_size: how many processes share the data. Pass it together with `rank`, or neither.
+        options: those of `Loader`.
 
     >>> import wdsbuild
     >>> _ = wdsbuild.build(iter(["abc", "def"]), "data", tokenizer="bytes", seq_len=4, validation_frac=0, quiet=True)

@@ -48,15 +48,14 @@ def plain_limit(limits: Mapping[str, int], owner: str) -> int | None:
 
 
 class Reader(Generic[Item]):
-    """The documents of `inputs`, as strings, in the order in which a build reads them.
+    """The documents of `inputs`, as strings, in a build's order.
 
-    Each iteration starts from the first document, and starts `tally` afresh.
+    Each iteration starts afresh. `tally.read` counts its records, and `tally.skipped` those skipped, by reason.
 
     Args:
-        inputs: a path, folder, glob, URL or `hf:` name, a list of those, or an iterable of strings or records.
-        records: yield each document's whole record, as a dict, with the attributes of `clean` and `tag`. A record
-            without the text's field is given too.
-        options: how to read and curate them, as in a build.
+        inputs: paths, folders, globs, URLs or `hf:` names, or an iterable of strings or records.
+        records: yield whole records, even those without the text's field, with the attributes of `clean` and `tag`.
+        options: a build's options for reading and curation.
 
     >>> reader = Reader([{"text": "Rain fell."}, {"text": ""}, {"text": "It stopped."}])
     >>> list(reader)

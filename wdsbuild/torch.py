@@ -35,18 +35,18 @@ def loader(
     multiprocessing_context: str | BaseContext | None = None,
     **options: Unpack[LoaderKeywords],
 ) -> Loader:
-    """A `wdsbuild.Loader` whose batches hold tensors. It takes the place of a DataLoader.
+    """A `wdsbuild.Loader` whose batches hold tensors. It replaces a DataLoader.
 
     Args:
         url: the dataset's folder or URL. For a mixture, a dict of those and their weights.
         split: the split to read.
         batch_size: the samples in each of this rank's batches.
         rank: this process's number, from 0. By default it comes from torch.distributed, JAX, or RANK.
-        world_size: how many processes share each step. Pass it together with `rank`, or neither.
-        num_workers: how many processes read and inflate. Their number changes neither the batches nor the state.
+        world_size: how many processes share the data. Pass it together with `rank`, or neither.
+        num_workers: how many processes read. It changes neither the batches nor the state.
         pin_memory: pin the tensors, if there is an accelerator other than Apple's MPS.
-        multiprocessing_context: how to start the workers, as for a DataLoader.
-        options: the other arguments of `wdsbuild.Loader`.
+        multiprocessing_context: as for a DataLoader.
+        options: those of `Loader`.
 
     >>> import wdsbuild
     >>> _ = wdsbuild.build(iter(["abc", "def"]), "data", tokenizer="bytes", seq_len=4, validation_frac=0, quiet=True)

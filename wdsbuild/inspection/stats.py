@@ -25,18 +25,16 @@ _BAR_WIDTH = 24
 def stats(
     path: str | os.PathLike[str], by: str | None = None, where: str | Sequence[str] | None = None
 ) -> list[dict[str, Any]]:
-    """Count the documents and tokens of a store or a dataset. Each row is a dict of `value`, `documents`, `tokens`.
+    """Count documents and tokens exactly, as a list of rows. Each is a dict of `value`, `documents` and `tokens`.
 
-    The counts are exact, and each document is in one row. A missing value is None. Numbers with over 32 values are
-    counted by quantile: a row then runs from its `value` to under the next row's, and has `quantile` set. Of over 1,000
-    texts, the largest have rows, and the rest share one that has `others` set.
-
-    Of a dataset, it counts the kept documents and their tokens that the shards hold. A repeated one counts once.
+    A missing value is None. Over 32 different numbers are grouped into rows marked `quantile`, each from its `value`
+    to under the next. Past the largest 1,000 texts, the rest share a row marked `others`. In a dataset, it counts the
+    kept documents and their tokens in the shards, each once.
 
     Args:
-        path: a dataset, a store or a folder of stores, local or remote.
+        path: a dataset, a store or a folder of stores.
         by: an attribute. Without it there is one row, with the value None.
-        where: an expression, or several that must all hold, as for `build`.
+        where: an expression, or several that must all hold.
 
     >>> import wdsbuild
     >>> records = [{"text": "Rain.", "lang": "en"}, {"text": "Regen.", "lang": "de"}, {"text": "Sun.", "lang": "en"}]

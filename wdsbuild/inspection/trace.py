@@ -32,10 +32,10 @@ def trace(
     `record` and `id` say which. Padding belongs to no piece.
 
     Args:
-        url: the dataset's folder, local or remote.
-        samples: the number of a sample within its split, or several.
+        url: a dataset, local or remote.
+        samples: a sample's number, or several.
         split: the split's name.
-        text: whether to add each piece's `text`, decoded from the shards.
+        text: add each piece's decoded `text`.
 
     >>> import wdsbuild
     >>> records = [{"text": "Rain fell.", "name": "rain"}, {"text": "It stopped.", "name": "dry"}]

@@ -60,10 +60,12 @@ class VerifyResult(TypedDict):
 
 
 def verify(url: Location) -> VerifyResult:
-    """Check every checksum, count, id and list. Returns what was checked, or raises an Error naming each bad file.
+    """Check every checksum, count, id and list, and raise an Error that names each bad file.
+
+    Returns a dict, which for a dataset has `url`, `ok`, `shards`, `samples` and `problems`.
 
     Args:
-        url: the folder or URL of a dataset, or of a token store.
+        url: a dataset or a token store.
 
     >>> import wdsbuild
     >>> _ = wdsbuild.build(iter(["abc", "def"]), "data", tokenizer="bytes", seq_len=4, validation_frac=0, quiet=True)

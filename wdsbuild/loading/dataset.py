@@ -21,20 +21,20 @@ class _NoSuchSample(UsageError, IndexError):
 
 
 class Dataset:
-    """A split's samples by number. It is a torch map-style dataset and a Grain source; threads may share it.
+    """A split's samples by number: a thread-safe torch map-style dataset and Grain source.
 
     A sample is a dict: int64 `input_ids`, with `segment_ids` and `loss_mask` where those are stored. That mask is 0
     for each segment's first token. Text shards give `text` with any id and attributes, raw splits `record`, and pairs
-    `prompt_ids`, `chosen_ids` and `rejected_ids`. A look-up reads and checks the one block that holds the sample.
+    `prompt_ids`, `chosen_ids` and `rejected_ids`. A look-up reads and checks one block.
 
     Args:
         url: the dataset's folder or URL.
         split: the split to read.
-        fields: any of the fields of a Loader. A sample then holds these and `input_ids`, and no stored masks.
-        tokenizer: a name, path or tokenizer object. If given, it must be the one that the dataset was built with.
-        cache_dir: a local folder in which to keep the blocks that have been read.
-        cache_size: the most bytes to keep there, as a number or a string such as "500MB".
-        retry_seconds: how long to retry a remote read that fails for now. By default, ten tries within 30 seconds.
+        fields: fields of a Loader, to give in place of the stored masks.
+        tokenizer: a name, path or object to check against the dataset's tokenizer.
+        cache_dir: a local folder that keeps the blocks once read.
+        cache_size: the most bytes to keep there.
+        retry_seconds: how long to retry a remote read, by default 30.
 
     >>> import wdsbuild
     >>> _ = wdsbuild.build(iter(["abc", "def"]), "data", tokenizer="bytes", seq_len=4, validation_frac=0, quiet=True)

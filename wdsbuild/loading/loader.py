@@ -49,13 +49,13 @@ class Framework:
 
 
 class Loader:
-    """Batches of a split, as dicts of int64 numpy arrays. A pass runs from where the loader stands to the epoch's end.
+    """Batches of a split, as dicts with int64 numpy `input_ids` and any `fields`. A pass runs to the epoch's end.
 
-    Every rank gets `len(loader)` batches of `batch_size` samples an epoch, and no sample comes twice. A step's samples
-    depend on `seed`, the epoch and `batch_size * world_size`, but not on how many ranks share them.
+    Every rank gets `len(loader)` batches an epoch, and no sample comes twice. A step's samples depend on `seed`, the
+    epoch and `batch_size * world_size`, but not on how many ranks share them.
 
-    In a mixture, a pass is as many samples as the datasets hold together. Each gives its weight's share of them, and
-    repeats nothing until it has run out.
+    A mixture's epoch is as long as its datasets together. Each gives its weight's share, and repeats nothing until it
+    has run out.
 
     Args:
         url: the dataset's folder or URL. For a mixture, a dict of those and their weights.
@@ -64,17 +64,17 @@ class Loader:
         seed: seeds the order of every epoch. Pass the same on all ranks.
         shuffle: False gives the samples as they are stored.
         rank: this process's number, from 0. By default it comes from torch.distributed, JAX, or RANK.
-        world_size: how many processes share each step. Pass it together with `rank`, or neither.
-        fields: what a batch holds beside `input_ids`: any of labels, attention_mask, position_ids and segment_ids for
-            each token, and index and source for each row.
+        world_size: how many processes share the data. Pass it together with `rank`, or neither.
+        fields: any of labels, attention_mask, position_ids and segment_ids for each token, and index and source for
+            each row.
         shift: add labels that are one token ahead. Each array is then one shorter than the samples.
         flat: join a batch's documents in one row without padding, for FlashAttention's variable-length path. It has
             labels, position_ids, seq_idx, cu_seq_lens_q and _k, and max_length_q and _k.
         pad_last: fill up an epoch's last, partial step instead of leaving it out. `sample_mask` marks the real samples.
-        tokenizer: a name, path or tokenizer object. If given, it must be the one that the dataset was built with.
-        cache_dir: a local folder in which to keep the blocks that have been read.
-        cache_size: the most bytes to keep there, as a number or a string such as "500MB".
-        retry_seconds: how long to retry a remote read that fails for now. By default, ten tries within 30 seconds.
+        tokenizer: a name, path or object to check against the dataset's tokenizer.
+        cache_dir: a local folder that keeps the blocks once read.
+        cache_size: the most bytes to keep there.
+        retry_seconds: how long to retry a remote read, by default 30.
 
     >>> import wdsbuild
     >>> _ = wdsbuild.build(iter(["abc", "def"]), "data", tokenizer="bytes", seq_len=4, validation_frac=0, quiet=True)
@@ -163,7 +163,7 @@ class Loader:
 
     @property
     def epoch(self) -> int:
-        """The epoch that the loader stands in. It goes up when a pass ends."""
+        """The current epoch. It goes up when a pass ends."""
         return self._epoch
 
     @property
@@ -183,11 +183,11 @@ class Loader:
         self._seek(epoch, 0)
 
     def state_dict(self) -> LoaderState:
-        """Where the loader stands, counted in batches handed over. It is JSON-able, and the same on every rank."""
+        """The position after the last batch handed over. It is JSON-able, and the same on every rank."""
         return self._checkpointer.state(self._phase, self._epoch, self._step)
 
     def load_state_dict(self, state: Mapping[str, object], strict: bool = True) -> None:
-        """Make the next pass go on where `state` was saved, by any rank of any number. It seeks there.
+        """Seek to where `state` was saved, with any number of ranks.
 
         Args:
             state: what `state_dict` returned.

@@ -35,15 +35,15 @@ def webdataset(
 ) -> wds.WebDataset:
     """A wds.WebDataset of this rank's shards, whose `len()` counts their samples.
 
-    Ranks share out whole shards, so their lengths may differ. For equal steps on every rank, use `Loader`. In a
-    DataLoader that Accelerate has prepared, it leaves the sharing out between ranks to Accelerate.
+    Ranks get whole shards, so their lengths may differ; `Loader` gives equal steps. In a DataLoader that Accelerate has
+    prepared, Accelerate divides the samples.
 
     Args:
         url: the dataset's folder or URL.
         split: the split to read.
         decode: False leaves each member of a sample as bytes.
-        rank: this process's number, from 0. By default it comes from torch.distributed, RANK, or JAX.
-        world_size: how many processes share the shards. Pass it together with `rank`, or neither.
+        rank: this process's number, from 0. By default it comes from torch.distributed, JAX, or RANK.
+        world_size: how many processes share the data. Pass it together with `rank`, or neither.
         options: passed on to `wds.WebDataset`.
 
     >>> import wdsbuild

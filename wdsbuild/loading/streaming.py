@@ -182,21 +182,21 @@ def stream(
     world_size: int | None = None,
     **options: Unpack[StreamKeywords],
 ) -> "_Contexts":
-    """An iterable of int64 contexts, tokenized and packed as they are read. A torch DataLoader accepts it.
+    """An iterable of int64 contexts, tokenized and packed as they are read.
 
-    For one consumer they are the samples of a build with validation_frac=0. Ranks and DataLoader workers get disjoint
-    documents, and so differing numbers of contexts. In a DataLoader that Accelerate has prepared, it leaves the
-    sharing out between ranks to Accelerate.
+    For one consumer they are the samples of a build with validation_frac=0. Ranks and torch DataLoader workers get
+    disjoint documents, and so differing numbers of contexts. In a DataLoader that Accelerate has prepared, Accelerate
+    divides them.
 
     Args:
-        inputs: a path, folder, glob, URL or `hf:` name, a list of those, or an iterable of strings or records.
+        inputs: paths, folders, globs, URLs or `hf:` names, or an iterable of strings or records.
         tokenizer: a name, a path or a `Tokenizer`.
         seq_len: the tokens in a context.
-        shuffle_buffer: how many contexts to hold and draw from at random. 0 does not shuffle.
-        seed: seeds that shuffle, together with the epoch that `set_epoch` gives.
+        shuffle_buffer: how many contexts to draw from at random.
+        seed: seeds that shuffle, together with `set_epoch`.
         shift: yield (input, label) pairs of `seq_len` tokens each, cut from contexts that are one longer.
-        rank: this process's number, from 0. By default it comes from torch.distributed, RANK, or JAX.
-        world_size: how many processes share the documents. Pass it together with `rank`, or neither.
+        rank: this process's number, from 0. By default it comes from torch.distributed, JAX, or RANK.
+        world_size: how many processes share the data. Pass it together with `rank`, or neither.
         options: those of `Reader` and of `Tokenizer`; and `fim`, with `fim_tokens` and `split_seed`.
 
     >>> [context.tolist() for context in stream([{"text": "ab"}, {"text": "cdef"}], "bytes", seq_len=4)]

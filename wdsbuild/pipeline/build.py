@@ -36,8 +36,8 @@ def build(
 
     Args:
         inputs: paths, globs, URLs or token stores, or an iterable of strings or records. None with `mix` or `split`.
-        out: the dataset's folder, local or in a bucket.
-        options: those of `wdsbuild build --help-all`, with underscores. `dry_run` returns the estimate instead.
+        out: the folder to write, local or in a bucket.
+        options: the command's, with underscores. `dry_run` returns the estimate instead.
 
     >>> texts = (f"Document number {n}." for n in range(100))
     >>> manifest = build(texts, "numbers", tokenizer="bytes", seq_len=32, validation_frac=0, quiet=True)

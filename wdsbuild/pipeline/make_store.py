@@ -35,14 +35,12 @@ _MOST_MATCHES = 100
 def tokenize(
     inputs: Inputs | None = None, out: Location | None = None, **options: Unpack[TokenizeKeywords]
 ) -> dict[str, Any]:
-    """Tokenize `inputs` into a store in `out`, or resume the one that is there, and return its manifest.
-
-    `build` takes the store wherever it takes inputs, and gives the shards that it would give from the text.
+    """Write or resume a token store, which `build` takes in place of the text, and return its manifest.
 
     Args:
         inputs: paths, globs or URLs, or an iterable of strings or records. None if `config` names them.
-        out: the store's folder, local or in a bucket.
-        options: those of `wdsbuild tokenize --help-all`, with underscores.
+        out: the folder to write, local or in a bucket.
+        options: the command's, with underscores.
 
     >>> import wdsbuild
     >>> texts = (f"Document number {n}." for n in range(100))

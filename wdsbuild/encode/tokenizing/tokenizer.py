@@ -31,15 +31,15 @@ class _TokenizerKeywords(TypedDict, total=False):
 
 
 class Tokenizer:
-    """Turns a document's text into the ids that a build gives it, and ids back into text.
+    """Encodes documents as a build does.
 
     Truncation, padding and dropout that were saved with the tokenizer are ignored.
 
     Args:
         name: a hub name (`NAME` or `NAME@REVISION`), a folder, a tokenizer.json, or the built-in "bytes".
-        bos: the token before each document, "none" for no token, or None for the tokenizer's own choice.
+        bos: the token before each document, or "none". By default the tokenizer decides.
         eos: the token after each document, likewise. Either is required if the tokenizer's files disagree on it.
-        allow_special: whether special-token strings in a text become those tokens. Otherwise they are plain text.
+        allow_special: read special-token strings in a text as those tokens.
         engine: the library that encodes: "auto", "tokenizers" or "gigatoken".
 
     >>> tokenizer = Tokenizer("bytes")
@@ -114,7 +114,7 @@ class Tokenizer:
 
     @property
     def fingerprint(self) -> str:
-        """A hash of what decides a text's ids. It does not cover the choice of BOS and EOS, or the engine."""
+        """A hash of what decides a text's ids, apart from BOS, EOS and the engine."""
         return self.vocabulary.fingerprint
 
     @property
