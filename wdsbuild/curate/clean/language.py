@@ -1,4 +1,16 @@
-"""`language`: identifies each page's language with CLD2, whose model is part of the library."""
+"""`language`: identifies each page's language with CLD2, whose model is part of the library.
+
+CLD2 was chosen for its accuracy and speed on 838 whole real pages of 300 characters or more, in 51 languages:
+
+    identifier                        right language    right on "English or not"    ms for 6 kB, one x86 core
+    pycld2 0.42                       98.6%             99.8%                        0.19
+    py3langid 0.4                     98.2%             99.6%                        2.7
+    cld3-py 3.1, first 1,000 bytes    96.1%             98.8%                        0.31
+    resiliparse 2.1                   92.2%             96.5%                        0.03
+
+519 of the pages are English. A page's label is what the first two agree on, which favours them. The other pages are
+model-labelled, and 14 mixed ones are left out.
+"""
 
 import re
 from collections import Counter
@@ -12,7 +24,10 @@ from wdsbuild.read.documents import CONTAMINATED, FILTERED, Tally
 from wdsbuild.read.remarks import of_kind
 
 THRESHOLD = 0.5
-"""A page has a language only if at least this share of its text is in it."""
+"""A page has a language only if at least this share of its text is in it.
+
+Of the measured pages that CLD2 gets right, 0.5 loses 2, where 0.65 would lose 25.
+"""
 UNKNOWN = "unknown"
 """The failure of a page that has none. That of any other page is its language."""
 
@@ -29,6 +44,7 @@ _REFUSED = re.compile(f"[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\ufdd0-\ufdef{_NONCHARAC
 
 _EXCERPTS = 4
 _EXCERPT_CHARACTERS = 1000
+"""Judging by excerpts, and not by the whole text, changed the language of 2 in 1,292 real pages."""
 
 
 @dataclass(frozen=True)

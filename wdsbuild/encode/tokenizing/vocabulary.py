@@ -335,7 +335,11 @@ class Vocabulary:
         return msgspec.json.encode(file if hide_special or drop_special else self._finding_markers(file))
 
     def _finding_markers(self, file: _TokenizerJson) -> _TokenizerJson:
-        """`file`, changed so that its special tokens are found also where no space comes before them."""
+        """`file`, changed so that its special tokens are found also where no space comes before them.
+
+        Many files of the Llama family mark <s> and </s> as `normalized`, so `tokenizers` finds them only after a space.
+        If the tokenizer's class is Llama's, the result gives the ids of transformers 5. Otherwise the flag is cleared.
+        """
         if not any(map(self._needs_space, self.markers.values())):
             return file
         tokenizer_class = str(self.config.get("tokenizer_class")).removesuffix("Fast")

@@ -44,7 +44,12 @@ _PROSE = re.compile(r"\n|\w .*\w[.!?]['\"]?$|[。！？，]")
 
 
 class _LmReader(Protocol):
-    """A Reader of lm_dataformat."""
+    """A Reader of lm_dataformat. Its files are read by our own code, since a build must not lose documents in silence.
+
+    The library's reader (0.0.20) can end without an error on a cut file, fails on .jsonl.zst.tar, yields the raw JSON
+    of a .jsonl.gz as text, skips subfolders, and sorts part 10 before part 2. It does define the layouts, so the tests
+    compare our documents with its own. One difference is meant: a line of an unknown .gz file is no document here.
+    """
 
     in_path: str
 
