@@ -18,6 +18,7 @@ from wdsbuild.errors import SURROGATE, Error, UsageError, listing
 from wdsbuild.long_text import Text
 
 _LONGEST_UNIGRAM_WORD = 1 << 21
+"""A Unigram model settles ties over a whole word. A longer word is cut, and may get another split of equal score."""
 _LONGEST_JOINED = 1000
 """For texts of more bytes than this, on average, joining them costs more than a call for each."""
 _MOST_SPACE_AFTER_EOS = 64
