@@ -2,6 +2,9 @@
 
 exact:  spans and references ─▶ exchange by hash ─▶ matches, by span
 near:   spans and references ─▶ exchange by LSH band ─▶ pairs ─▶ signatures, by reference ─▶ matches, by span
+
+Texts are compared by 64 bits of their hash. Between two corpora of a billion documents, one build in twenty
+therefore drops one document by chance.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
