@@ -25,6 +25,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import zstandard
+from benchmark_chart import BARS, chart
 from benchmark_contenders import CONTENDERS, GROUPS, TOOLS, Run
 
 PR_SET_CHILD_SUBREAPER = 36
@@ -107,6 +108,7 @@ def main():
     parser.add_argument("--cores", type=int, default=2)
     parser.add_argument("--tokenizer", default="openai-community/gpt2", help="a hub name or a folder")
     parser.add_argument("--scratch", type=Path, help="a folder in which to keep the inputs for further runs")
+    parser.add_argument("--chart", type=Path, help="an SVG file to draw the group `main` in")
     options = parser.parse_args()
     names = names_in(options.only)
     files = sorted(options.corpus.resolve().glob("*.jsonl.zst"))
@@ -114,6 +116,8 @@ def main():
         parser.error(f"no such contender: {', '.join(unknown)}")
     if not files or options.runs < 1 or options.cores < 1:
         parser.error(f"this needs .jsonl.zst files in {options.corpus}, and at least one run and core")
+    if options.chart and not BARS.keys() <= set(names):
+        parser.error("--chart needs the group `main`")
     if sys.platform != "linux":
         parser.error("this needs Linux, to pin cores and to account for every process")
 
@@ -134,6 +138,10 @@ def main():
 
     print(f"\n{megabytes:,.0f} MB of JSON lines, {options.cores} cores, medians of {options.runs} runs\n")
     print_tables(results)
+    if options.chart:
+        seconds = {name: statistics.median(run.wall for run in runs) for name, runs in results.items()}
+        title = f"Seconds to tokenize {megabytes:,.0f} MB of JSON Lines on {options.cores} cores"
+        options.chart.write_text(chart(seconds, title))
 
 
 if __name__ == "__main__":

@@ -228,7 +228,7 @@ CONTENDERS = {
     "floor-crawl": Script("floor_crawl.py", PAGES_OF),
     "crawl": CRAWL,
     "crawl-one-file": CRAWL.of(partial(web.as_crawl, pages=PAGES, parts=1)),
-    "crawl-tenfold": CRAWL.of(partial(web.as_crawl, pages=10 * PAGES)),
+    "crawl-tenfold": CRAWL.of(lambda files, scratch: web.tenfold(PAGES_OF(files, scratch))),
     "crawl-trafilatura": CRAWL.plus("--extract=trafilatura"),
     "datatrove-crawl": Script("datatrove_crawl.py", PAGES_OF, environment="datatrove"),
 }

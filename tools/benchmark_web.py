@@ -9,6 +9,7 @@ import html
 import json
 import random
 import re
+import shutil
 import uuid
 
 import zstandard
@@ -37,7 +38,7 @@ def paragraphs(rng, sentences):
 
 
 def as_web_text(files, scratch):
-    """JSON Lines of prose, with as many bytes as the corpus has."""
+    """JSON Lines of prose, of WEB_TEXT_BYTES in all."""
     parts = [scratch / f"web-{number}.jsonl.zst" for number in range(FILES)]
     sentences = [] if parts[-1].exists() else sentences_in(files)
     for number, path in enumerate(parts if sentences else ()):
@@ -105,10 +106,21 @@ def as_crawl(files, scratch, pages, parts=FILES):
     paths = [folder / f"{number}.warc.gz" for number in range(parts)]
     if not folder.exists():
         folder.mkdir()
-        sentences = sentences_in(files[:4])
+        sentences = sentences_in(files)
         for number, path in enumerate(paths):
             with open(path, "wb") as file:
                 for index in range(pages * number // parts, pages * (number + 1) // parts):
                     rng = random.Random(index)
                     file.write(response(rng, page(rng, sentences).encode()))
     return paths
+
+
+def tenfold(crawl):
+    """Ten copies of each file. Each page is extracted, cleaned and tokenized before its copies are dropped."""
+    folder = crawl[0].parent.with_suffix(".tenfold")
+    copies = {folder / f"{copy}-{path.name}": path for copy in range(10) for path in crawl}
+    if not folder.exists():
+        folder.mkdir()
+        for copy, path in copies.items():
+            shutil.copyfile(path, copy)
+    return list(copies)

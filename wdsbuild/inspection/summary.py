@@ -158,12 +158,12 @@ def benchmark_notes(benchmarks: Sequence[BenchmarkCounts], top_matches: Mapping[
 
 def reading_notes(unknown_tokens: int, surrogates: int, bad_files: int, passed_over: int) -> list[str]:
     counts = [
-        (unknown_tokens, "tokens are the unknown token"),
-        (surrogates, "lone surrogates became U+FFFD"),
-        (bad_files, "bad files were left, whole or in part"),
-        (passed_over, "files were passed over"),
+        (unknown_tokens, "token is", "tokens are", "the unknown token"),
+        (surrogates, "lone surrogate", "lone surrogates", "became U+FFFD"),
+        (bad_files, "bad file was", "bad files were", "left, whole or in part"),
+        (passed_over, "file was", "files were", "passed over"),
     ]
-    return [f"{count:,} {what}" for count, what in counts if count]
+    return [f"{count:,} {one if count == 1 else several} {what}" for count, one, several, what in counts if count]
 
 
 def by_reason(counts: Mapping[str, int], verb: str) -> str:
