@@ -211,7 +211,7 @@ def test_a_corpus_in_another_language_is_told_so(tmp_path, capsys):
             make([GERMAN] * 3, tmp_path / f"empty-{make.__name__}", clean="web")
         make([GERMAN] * 3 + [ENGLISH, WITH_ADDRESS], tmp_path / make.__name__, clean="web", split_seed=1)
         assert "dropped 3 of the 5 texts" in capsys.readouterr().err
-    with pytest.warns(UserWarning, match="--clean language=de"):
+    with pytest.warns(UserWarning, match="--clean language=de, which keeps no other"):
         assert read([GERMAN], clean="web") == []
     with pytest.raises(InputError, match="--clean language=de"):
         list(wdsbuild.stream([GERMAN], tokenizer="bytes", seq_len=64, clean="web"))

@@ -175,6 +175,11 @@ def test_a_text_file_is_a_record_too(tmp_path):
     assert list(reader) == ["eno", "owt"]
 
 
+def test_a_drop_without_a_reason_is_refused():
+    with pytest.raises(InputError, match=r'returned the class Drop.*wdsbuild\.Drop\("spam"\)'):
+        list(wdsbuild.Reader(RECORDS, transform=lambda record: wdsbuild.Drop))
+
+
 def test_a_test_in_place_of_a_function_is_refused():
     with pytest.raises(InputError, match=r"returned a bool\. Return a record, or None"):
         list(wdsbuild.Reader(RECORDS, transform=lambda record: record["n"] > 2))

@@ -272,6 +272,12 @@ def test_fields_filter_and_group(tmp_path):
         assert dropped_records(str(out), "binary", 0, 1)[0]["file"] == f"{given}/0.py"
 
 
+def test_a_split_that_one_group_leaves_empty_names_the_grouping(tmp_path, capsys):
+    folder = write(tmp_path / "tree", {f"repos/r{repo}/a.py": f"r{repo}" for repo in range(20)})
+    build(folder, tmp_path / "out", include="*.py", tokenizer="none", group_by="repo", validation_frac=0.01)
+    assert "no group was routed to it. --group-by repo" in capsys.readouterr().err
+
+
 def test_one_source_of_a_mix_and_a_stream(tree, tmp_path):
     prose = save(tmp_path / "prose.jsonl", ["Rain fell all day."] * 20)
     config = tmp_path / "mix.toml"

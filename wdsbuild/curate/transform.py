@@ -246,6 +246,8 @@ class Transform(Step):
             fault = BadData(f"{self._cause} raised {type(result).__name__}")
             fault.appendix = _users_traceback(result)
             raise fault
+        if result is Drop:
+            raise BadData(f'{self._cause} returned the class Drop. Give it a reason, as in wdsbuild.Drop("spam")')
         if not isinstance(result, Mapping | str | type(record)):
             raise BadData(f"{self._cause} returned a {type(result).__name__}. Return a record, or None to drop it")
         return replace_surrogates(result)[0]

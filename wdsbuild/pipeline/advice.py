@@ -254,6 +254,11 @@ def _shortfall(accounts: Accounting, plan: SplitPlan) -> str:
         return f"all its documents were dropped ({_reasons(dropped)}).{remedies}"
     if recipe.validation_frac and accounts.job.earlier:
         return "no document that an earlier dataset left untrained was routed to it. Add input."
+    if recipe.validation_frac and recipe.group_by:
+        return (
+            f"no group was routed to it. --group-by {recipe.group_by} keeps each value on one side, so check that the "
+            "field has many values, or change --validation-frac."
+        )
     if recipe.validation_frac:
         return "no document was routed to it. Add input, or change --validation-frac."
     return "its input has no documents."

@@ -89,7 +89,8 @@ def on_languages(inputs: str, tally: Tally) -> Iterator[str]:
         return
     commonest = ", ".join(f"{count:,} {code}" for code, count in found.most_common(5))
     code = next((code for code, _ in found.most_common() if code != UNKNOWN), None)
-    remedy = f"name the languages that you want, as in --clean language={code}, or keep all with" if code else "pass"
+    naming = f"list every language that you want, as in --clean language={code}, which keeps no other. Or keep all with"
+    remedy = naming if code else "pass"
     unknown = " A very short or mixed text has no known language." if found.most_common(1)[0][0] == UNKNOWN else ""
     yield (
         f"--clean dropped {found.total():,} of the {texts:,} texts of {inputs} for their language (the commonest: "
