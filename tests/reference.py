@@ -60,7 +60,7 @@ def columns(contexts, width=None, pad=256, left=False):
 
 def routing_value(record, group_by=None, seed=0):
     group = record.get(group_by)
-    text = record["text"] if group in (None, "") else f"group\0{group}"
+    text = record["text"] if group is None else f"group\0{group}"
     return xxhash.xxh3_128_intdigest(text.encode(), seed) >> 64
 
 

@@ -227,6 +227,15 @@ def test_a_group_is_known_by_its_value_and_not_by_its_type(tmp_path):
     assert digests(tmp_path / "integers") == digests(tmp_path / "numbers") == digests(tmp_path / "texts")
 
 
+def test_the_files_at_the_top_of_a_tree_are_one_group(tmp_path, out):
+    for number, text in enumerate(texts(60)):
+        path = tmp_path / "tree" / (f"repo-{number}" if number % 2 else "") / f"{number}.py"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, "utf-8")
+    build(tmp_path / "tree", out, include="*.py", group_by="repo", validation_frac=0.5)
+    assert len({row["split"] for row in table_of(out) if not row["repo"]}) == 1
+
+
 def test_a_source_that_would_be_used_without_end_is_refused(tmp_path, out):
     with pytest.raises(wdsbuild.Error, match="the limit is 10,000"):
         build(None, out, mix={save(tmp_path / "a.jsonl", texts(30)): 1}, max_tokens="10B", max_epochs=1e9)

@@ -18,7 +18,7 @@ from wdsbuild.store.columns import hashes_of
 
 
 def group_routing(groups: Attribute, own: Array, split_seed: int) -> Array:
-    """The routing value of each document's group. One with no value, or an empty text, keeps its `own`."""
+    """The routing value of each document's group. One with no value keeps its `own`."""
     if groups.type == TEXT:
         names, which = list(groups.texts), groups.values[groups.is_valid]
     else:
@@ -26,8 +26,7 @@ def group_routing(groups: Attribute, own: Array, split_seed: int) -> Array:
         names = list(map(_name_of, distinct.tolist()))
     routing = own.copy()
     hashes = hashes_of([f"group\0{name}" for name in names], split_seed)[:, 0]
-    is_named = np.array(list(map(bool, names)), bool)
-    routing[groups.is_valid] = np.where(is_named[which], hashes[which], own[groups.is_valid])
+    routing[groups.is_valid] = hashes[which]
     return routing
 
 
