@@ -58,7 +58,7 @@ def test_the_first_documents_do_not_decide_the_engine():
     assert tokenizer.engine.endswith(engines.version_of("tokenizers"))
 
 
-def test_tokenizers_is_loaded_only_for_a_text_that_needs_it(monkeypatch):
+def test_the_probes_tokenizers_serves_the_texts_that_need_it(monkeypatch):
     fast, _ = both(files_of(GPT2))
     fast.choose_engine("gigatoken", [])
     loads = []
@@ -66,10 +66,9 @@ def test_tokenizers_is_loaded_only_for_a_text_that_needs_it(monkeypatch):
     monkeypatch.setattr(engines, "Tokenizers", lambda *arguments: loads.append(arguments) or library(*arguments))
     fast.encode_documents(COMMON)
     assert fast.encode_utf8([text.encode() for text in COMMON]) is not None
-    assert not loads
     for text in RARE:
         fast.encode(text)
-    assert len(loads) == 1
+    assert not loads
 
 
 def test_no_text_that_holds_the_separator_is_agreed():
