@@ -63,13 +63,14 @@ def test_the_summarys_lines_and_a_remote_folder(tmp_path):
 def test_text_turns_and_raw_records(tmp_path):
     build(save(tmp_path / "corpus.jsonl", DOCUMENTS), tmp_path / "text", format="mds", tokenizer="none")
     assert [sample["text"] for sample in opened(tmp_path / "text")] == reference.route(DOCUMENTS)["train"]
-    examples = save(tmp_path / "examples.jsonl", EXAMPLES)
-    build(None, tmp_path / "qa", format="mds", split={"train": examples, "test": examples}, raw="test", **ANSWERING)
+    trained, held_out = EXAMPLES[:20], EXAMPLES[20:]
+    splits = {"train": save(tmp_path / "train.jsonl", trained), "test": save(tmp_path / "test.jsonl", held_out)}
+    build(None, tmp_path / "qa", format="mds", split=splits, raw="test", **ANSWERING)
     assert [sample["turns"] for sample in opened(tmp_path / "qa")] == [
         [{"input_ids": list(f"Q: {one['question']} A: ".encode()), "labels": reference.as_bytes(one["answer"])}]
-        for one in EXAMPLES
+        for one in trained
     ]
-    assert [sample["record"] for sample in opened(tmp_path / "qa", "test")] == EXAMPLES
+    assert [sample["record"] for sample in opened(tmp_path / "qa", "test")] == held_out
 
 
 @pytest.mark.parametrize(
