@@ -199,7 +199,7 @@ class _DocumentUsage:
 
     def total(self, documents: Array, table: Array, sizes: Attribute, wraps: bool) -> Usage:
         """Of some kept documents. `table` has the assignments of all, and `sizes` their bytes."""
-        given, used, own = self.given[documents], self.used[documents], table[documents]
+        given, used, own = self.given[documents], self.used[documents], table.take(documents)
         lost = own["trimmed"] - used
         overflows = (lost > 0) & (used > 0) & (not wraps)
         losses = Losses(truncated_documents=int(overflows.sum()))

@@ -97,7 +97,7 @@ def _first_keys_and_steps(table: Array, seed: int) -> tuple[Array, Array]:
 def _uses(span: Span, train: int, seed: int, counts_tokens: bool) -> Iterator[tuple[Array, Array]]:
     """The key and the weight of each use in one pass: all first uses, then all second ones, and so on."""
     assignments = span.assignments()
-    table = assignments.table[assignments.kept(train)]
+    table = assignments.table.take(assignments.kept(train))
     keys, steps = _first_keys_and_steps(table, seed)
     weights = table["trimmed"] if counts_tokens else np.ones(len(table), np.int64)
     documents = np.arange(len(table))
@@ -109,7 +109,7 @@ def _uses(span: Span, train: int, seed: int, counts_tokens: bool) -> Iterator[tu
 def _sampled(span: Span, train: int, seed: int, bounds: _Bounds) -> Assignments:
     assignments = span.assignments()
     kept = assignments.kept(train)
-    table = assignments.table[kept]
+    table = assignments.table.take(kept)
     keys, steps = _first_keys_and_steps(table, seed)
 
     def uses_below(key: int) -> Array:

@@ -77,7 +77,7 @@ class Assignments:
     """The assignments of a span's documents, while a task makes them."""
 
     table: Array
-    """An ASSIGNMENT for each document."""
+    """An ASSIGNMENT for each document. Select rows with `take`: indexing copies field by field, which is slow."""
     reasons: list[str] = field(default_factory=lambda: ["kept"])
     causes: dict[int, Cause] = field(default_factory=dict)
     """By document, for the drops that have one."""
@@ -85,7 +85,7 @@ class Assignments:
     @classmethod
     def concat(cls, several: Sequence["Assignments"]) -> "Assignments":
         reasons = ["kept", *sorted({reason for one in several for reason in one.reasons[1:]})]
-        table = np.concatenate([one.table for one in several])
+        table = _joined([one.table for one in several])
         causes: dict[int, Cause] = {}
         start = 0
         for one in several:
@@ -108,6 +108,11 @@ class Assignments:
         """The numbers of the documents that are kept: in the split with this index, or in any."""
         is_kept = self.table["reason"] == KEPT
         return np.flatnonzero(is_kept if split is None else is_kept & (self.table["split"] == split))
+
+
+def _joined(tables: Sequence[Array]) -> Array:
+    """A copy of tables of assignments, end to end. It is made of their bytes, since numpy would go field by field."""
+    return np.frombuffer(bytearray().join(table.data for table in tables), ASSIGNMENT)
 
 
 class SplitCounts(msgspec.Struct):
@@ -179,7 +184,7 @@ class Span:
     def assignments(self) -> Assignments:
         file = self.file
         assert file is not None
-        table = self.assignment_table(0, self.documents).copy()
+        table = _joined([self.assignment_table(0, self.documents)])
         first, *_, last = file.cause_offsets.tolist()
         lines = msgspec.json.Decoder(dict[int, Cause]).decode_lines(file.work.read(file.name, first, last - first))
         causes = {number - file.first_document: cause for line in lines for number, cause in line.items()}
@@ -206,9 +211,9 @@ class Span:
         offsets = [file.write(line) for line in _cause_lines(assignments.causes, edges)]
         sections = np.repeat(np.arange(len(self.store)), np.diff(edges))
         splits = {}
-        for split in np.unique(assignments.table["split"]).tolist():
-            own = assignments.table["split"] == split
-            splits[split] = _count(assignments.table[own], assignments.reasons, sections[own], len(self.store))
+        for split in np.flatnonzero(np.bincount(assignments.table["split"])).tolist():
+            own = np.flatnonzero(assignments.table["split"] == split)
+            splits[split] = _count(assignments.table.take(own), assignments.reasons, sections[own], len(self.store))
         return Receipt(assignments.reasons, splits, np.array([*offsets, file.size], np.int64).tobytes())
 
 

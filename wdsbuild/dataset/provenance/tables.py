@@ -90,7 +90,7 @@ def attribute_column(attribute: Attribute) -> Column:
 
 
 def write_table(url: str, columns: Mapping[str, Column], *, rising: Collection[str] = ()) -> Checksum:
-    """The columns that are mostly `rising` are stored as differences, and can be searched."""
+    """The columns that are mostly `rising` can be searched."""
     import pyarrow
     import pyarrow.parquet
 
@@ -98,14 +98,17 @@ def write_table(url: str, columns: Mapping[str, Column], *, rising: Collection[s
         arrays = [_to_arrow(column[start:stop]) for column in columns.values()]
         return pyarrow.Table.from_arrays(arrays, list(columns))
 
+    schema = row_group(0, 1).schema
+    # Differences are about as small as a dictionary, and take half the time to write.
+    integers = [field.name for field in schema if field.type == pyarrow.int64()]
     buffer = pyarrow.BufferOutputStream()
     with pyarrow.parquet.ParquetWriter(
         buffer,
-        row_group(0, 1).schema,
+        schema,
         compression="zstd",
-        use_dictionary=[name for name in columns if name not in rising],
+        use_dictionary=[name for name in columns if name not in integers],
         write_statistics=list(rising),
-        column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
+        column_encoding=dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
         write_page_checksum=True,
         store_schema=False,  # So that readers get plain strings, and not dictionaries.
     ) as writer:
@@ -124,7 +127,7 @@ def _group_edges(columns: Sequence[Column]) -> list[int]:
     rows = len(columns[0])
     characters = np.zeros(rows, np.int64)
     for column in columns:
-        if isinstance(column, Texts):
+        if isinstance(column, Texts) and column.values:
             characters += np.array([*map(len, column.values), 0])[column.codes]
     is_first = np.diff(offsets_of(characters)[:-1] // _GROUP_CHARACTERS, prepend=0) > 0
     is_first[::GROUP_ROWS] = True
