@@ -20,6 +20,7 @@ FIRST_RELEASE = "e4ff31b"
 CHAT_TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TINY_DOCUMENTS = 2_000_000
 PAGES = 3200
+OTHER_FORMATS = ("megatron", "mds", "mds-bytes", "arrow", "parquet")
 
 INSTALLS = {
     "datatrove": [
@@ -206,7 +207,7 @@ CONTENDERS = {
     "fast-best-fit": FAST.plus("--pack=best-fit"),
     "fast-shuffle-dedup": FAST.plus("--shuffle", "--dedup"),
     "fast-shuffle-dedup-tenfold": FAST.plus("--shuffle", "--dedup").of(inputs.tenfold),
-    **{f"to-{name}": FAST.plus(f"--format={name}") for name in ("megatron", "mds", "mds-bytes", "arrow", "parquet")},
+    **{f"to-{name}": FAST.plus(f"--format={name}") for name in OTHER_FORMATS},
     "curated": CURATED,
     "curated-tenfold": CURATED.of(inputs.tenfold),
     "near-copies": FAST.plus("--near-dedup", "--validation-frac=0", "--seq-len=64").of(inputs.near_copies),
@@ -250,6 +251,15 @@ GROUPS = {
         ("documents of 120 characters, against their stock floor", "fast-short", "wall", "floor-short", "at most 1.1"),
         ("`verify`, against a build", "verify", "wall", "fast", "at most 0.3"),
         ("a build from a store, against one from text", "from-store", "wall", "fast", "at most 0.45"),
+    ],
+    "options": [
+        ("from one uncompressed file", "fast-one-file", "wall", "fast", ""),
+        ("from Parquet", "fast-parquet", "wall", "fast", ""),
+        ("`--pack best-fit`", "fast-best-fit", "wall", "fast", ""),
+        ("`--shuffle --dedup`", "fast-shuffle-dedup", "wall", "fast", ""),
+        ("`--near-dedup`, and `--decontaminate` with a million words", "curated", "wall", "fast", ""),
+        *((f"`--format {name}`", f"to-{name}", "wall", "fast", "") for name in OTHER_FORMATS),
+        ("`--chat`, on 40,000 conversations", "chat", "wall", "fast", ""),
     ],
     "querying": [
         ("`--where` and `--repeat` from a store, against text", "query", "wall", "query-from-text", "at most 0.45"),
