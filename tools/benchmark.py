@@ -41,7 +41,18 @@ class Figures(NamedTuple):
     """The output's MB."""
 
 
+def warm(command):
+    """Read a command's inputs into the page cache. Else those that the last contender read would be favoured."""
+    for argument in command:
+        if isinstance(argument, Path):
+            for file in filter(Path.is_file, [argument, *argument.rglob("*")]):
+                with file.open("rb") as stream:
+                    while stream.read(1 << 20):
+                        pass
+
+
 def measure(command, scratch):
+    warm(command)
     with tempfile.TemporaryFile() as log:
         began = time.perf_counter()
         process = subprocess.Popen(command, stdout=log, stderr=log, cwd=scratch)

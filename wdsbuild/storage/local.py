@@ -69,13 +69,12 @@ def _fetch_recorded(file: Entry, start: int, stop: int | None) -> Iterator[bytes
 
 
 def _fetch_any_version(path: str, start: int, stop: int | None) -> Iterator[bytes]:
-    with open(path, "rb") as opened:
+    with open(path, "rb", buffering=0) as opened:
         if start:  # A pipe cannot seek.
             opened.seek(start)
-        if stop is not None:
-            yield opened.read(stop - start)
-            return
-        while portion := opened.read(PORTION_BYTES):
+        position = start
+        while position != stop and (portion := opened.read(PORTION_BYTES if stop is None else stop - position)):
+            position += len(portion)
             yield portion
 
 
