@@ -211,7 +211,7 @@ class Span:
         offsets = [file.write(line) for line in _cause_lines(assignments.causes, edges)]
         sections = np.repeat(np.arange(len(self.store)), np.diff(edges))
         splits = {}
-        for split in np.flatnonzero(np.bincount(assignments.table["split"])).tolist():
+        for split in np.unique(assignments.table["split"]).tolist():
             own = np.flatnonzero(assignments.table["split"] == split)
             splits[split] = _count(assignments.table.take(own), assignments.reasons, sections[own], len(self.store))
         return Receipt(assignments.reasons, splits, np.array([*offsets, file.size], np.int64).tobytes())

@@ -99,7 +99,7 @@ def write_table(url: str, columns: Mapping[str, Column], *, rising: Collection[s
         return pyarrow.Table.from_arrays(arrays, list(columns))
 
     schema = row_group(0, 1).schema
-    # Differences are about as small as a dictionary, and take half the time to write.
+    # Differences are about as small as a dictionary, and quicker to write.
     integers = [field.name for field in schema if field.type == pyarrow.int64()]
     buffer = pyarrow.BufferOutputStream()
     with pyarrow.parquet.ParquetWriter(
@@ -127,7 +127,7 @@ def _group_edges(columns: Sequence[Column]) -> list[int]:
     rows = len(columns[0])
     characters = np.zeros(rows, np.int64)
     for column in columns:
-        if isinstance(column, Texts) and column.values:
+        if isinstance(column, Texts):
             characters += np.array([*map(len, column.values), 0])[column.codes]
     is_first = np.diff(offsets_of(characters)[:-1] // _GROUP_CHARACTERS, prepend=0) > 0
     is_first[::GROUP_ROWS] = True
