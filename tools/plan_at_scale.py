@@ -30,10 +30,11 @@ from wdsbuild.execution.progress import Progress
 from wdsbuild.execution.runner import Runner
 from wdsbuild.execution.work import WorkDirectory, WorkFile
 from wdsbuild.pack.permutation import sample_permutation
+from wdsbuild.pipeline.id_tables import write_id_tables
 from wdsbuild.pipeline.job import parse_call, resolve
 from wdsbuild.pipeline.pack import PackConfig, pack_all
 from wdsbuild.pipeline.plan import Planner
-from wdsbuild.pipeline.provenance import cut_into_volumes, volume_tasks, write_id_tables
+from wdsbuild.pipeline.provenance import cut_into_volumes, volume_tasks
 from wdsbuild.pipeline.samples import shuffle
 from wdsbuild.pipeline.selectors import apply_selectors, document_bytes_of
 from wdsbuild.read.documents import Tally

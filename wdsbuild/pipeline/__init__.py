@@ -26,6 +26,8 @@ samples.py        a split's packed, mixed and shuffled samples, of which any ran
 fields.py         --tokenizer none: each document's id and attributes
 write.py          the task for each shard
 provenance.py     the tasks that write where each token came from
+funnels.py        each source's count of records by their fate, with examples
+id_tables.py      the tables in which `trace` looks up a record by its id
 accounts.py       the ledger and the manifest
 recipe_file.py    writes recipe.toml, and checks a call that is made from one
 recorded_call.py  a call as recipe.toml records it

@@ -32,9 +32,10 @@ from wdsbuild.encode.tokenizing.tokenizer import Tokenizer
 from wdsbuild.options.table import TRAIN, Reading, Recipe
 from wdsbuild.pack import mixing
 from wdsbuild.pipeline.budget import AvailableSamples
+from wdsbuild.pipeline.funnels import filtered_by_detail
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.plan import SplitPlan
-from wdsbuild.pipeline.provenance import Usage, UsageTable, filtered_by_detail, usage_of
+from wdsbuild.pipeline.provenance import Usage, UsageTable, usage_of
 from wdsbuild.pipeline.source import Source
 from wdsbuild.pipeline.write import Receipts, ShardReceipt
 from wdsbuild.read.documents import Tally

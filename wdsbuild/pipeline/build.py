@@ -14,12 +14,14 @@ from wdsbuild.options.keywords import BuildKeywords, Inputs, Location
 from wdsbuild.pack.permutation import sample_permutation
 from wdsbuild.pipeline import advice
 from wdsbuild.pipeline.dry_run import dry_run
+from wdsbuild.pipeline.funnels import write_funnels
+from wdsbuild.pipeline.id_tables import write_id_tables
 from wdsbuild.pipeline.identity import claim_of, file_groups, tokenizer_copies
 from wdsbuild.pipeline.job import Job
 from wdsbuild.pipeline.join import tokenize_sources
 from wdsbuild.pipeline.plan import SplitPlan
 from wdsbuild.pipeline.prepare import prepare
-from wdsbuild.pipeline.provenance import cut_into_volumes, volume_tasks, write_funnels, write_id_tables
+from wdsbuild.pipeline.provenance import cut_into_volumes, volume_tasks
 from wdsbuild.pipeline.recipe_file import RecipeFile
 from wdsbuild.pipeline.samples import Samples, shuffle
 from wdsbuild.pipeline.space import DiskWatch

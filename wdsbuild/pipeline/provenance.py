@@ -1,10 +1,12 @@
-"""The tasks that write a dataset's provenance, beside those that write its shards."""
+"""The tasks that write a dataset's provenance, a volume each, beside those that write its shards.
+
+How records are cut into volumes depends on the stores alone, and not on --memory.
+"""
 
 import time
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -14,102 +16,21 @@ from wdsbuild import storage
 from wdsbuild.curate.minhash import BINS
 from wdsbuild.dataset.manifest import Losses
 from wdsbuild.dataset.output import Destination
-from wdsbuild.dataset.provenance.funnel import FUNNEL, Example, Fate, Funnel, encode
-from wdsbuild.dataset.provenance.index import DOCUMENTS, HASHES, IDS, PIECES, SIGNATURES, Checksum, Volume
-from wdsbuild.dataset.provenance.lookup import keys_of_ids
+from wdsbuild.dataset.provenance.index import DOCUMENTS, HASHES, PIECES, SIGNATURES, Checksum, Volume
 from wdsbuild.dataset.provenance.tables import Column, Nullable, Texts, attribute_column, write_table
-from wdsbuild.execution.exchange import Keyed, exchange
-from wdsbuild.execution.runner import Runner
 from wdsbuild.options.table import TRAIN
 from wdsbuild.pack.pieces import Pieces
+from wdsbuild.pipeline.funnels import Fates, fates_of
 from wdsbuild.pipeline.plan import SplitPlan
 from wdsbuild.pipeline.samples import TYPICAL_WIDTH, PackedSamples
 from wdsbuild.read.attributes import BYTES, TEXT, Attribute, column_name, labels_among
 from wdsbuild.read.documents import FILTERED
-from wdsbuild.read.remarks import bounded_details
-from wdsbuild.rows import Array, Rows, even_cuts, offsets_of
+from wdsbuild.rows import Array, offsets_of
 from wdsbuild.select.near import slices_of
 from wdsbuild.select.sampling import NOT_SAMPLED
 from wdsbuild.select.selection import KEPT, Assignments, Selection, Span
 from wdsbuild.store.columns import HASH, Records
 from wdsbuild.store.tokens import TokenStore, attribute_types
-
-# The funnel of each source. A volume's task counts its fates, and the driver adds them up.
-
-
-_EXAMPLES = 3
-"""How many records of each fate the report shows."""
-_EXAMPLES_OF_A_RULE = 2
-_RULES_WITH_EXAMPLES = 30
-"""Filtered records are shown by rule, for the commonest rules."""
-_NOT_SHOWN = ("kept", NOT_SAMPLED, "over_limit")
-
-Fates = dict[str, Fate]
-
-
-def fates_of(
-    fates: Texts, details: Mapping[int, str], records: Records, numbers: Array, assignments: Assignments
-) -> Fates:
-    """The first four arguments go by a volume's records, and `assignments` by its documents."""
-    files = np.repeat(np.arange(len(records.files)), records.counts)
-    documents = np.full(records.total, -1)
-    documents[records.document_positions()] = np.arange(len(assignments.table))
-
-    def example(row: int) -> Example:
-        cause = assignments.causes.get(int(documents[row]))
-        origin = f"{records.files[files[row]]}, record {numbers[row]}".encode(errors="backslashreplace").decode()
-        return Example(origin, details.get(row), is_copy=cause is not None and cause.original is not None)
-
-    found: Fates = {}
-    for code, fate in enumerate(fates.values):
-        rows = np.flatnonzero(fates.codes == code)
-        if len(rows):
-            found[fate] = Fate(len(rows), [] if fate in _NOT_SHOWN else list(map(example, rows[:_EXAMPLES].tolist())))
-            if fate == FILTERED:
-                found[fate].details = bounded_details(Counter(filter(None, map(details.get, rows.tolist()))))
-                rules = [details.get(row) for row in rows.tolist()]
-                found[fate].examples = [example(int(rows[n])) for n in _first_by_rule(rules, found[fate].details)]
-    return found
-
-
-def _first_by_rule(rules: Sequence[str | None], counts: Mapping[str, int]) -> Iterator[int]:
-    """The positions of the first records of each common rule, and of the first that have no rule."""
-    room = dict.fromkeys([None, *dict(Counter(counts).most_common(_RULES_WITH_EXAMPLES))], _EXAMPLES_OF_A_RULE)
-    for position, rule in enumerate(rules):
-        if room.get(rule):
-            room[rule] -= 1
-            yield position
-
-
-def filtered_by_detail(volumes: Iterable[Fates]) -> dict[str, int]:
-    """How many of the filtered records of these volumes have each detail."""
-    counts: dict[str, int] = {}
-    for fates in volumes:
-        if FILTERED in fates:
-            counts = bounded_details(Counter(counts) + Counter(fates[FILTERED].details))
-    return counts
-
-
-def write_funnels(folder: str, names: Sequence[str], volumes: Sequence[tuple[int, Fates]]) -> None:
-    """`names` are those of the sources, and `volumes` has the source and the fates of each volume."""
-    funnels = [Funnel(name) for name in names]
-    for source, fates in volumes:
-        for name, own in fates.items():
-            fate = funnels[source].fates.setdefault(name, Fate())
-            fate.records += own.records
-            fate.details = bounded_details(Counter(fate.details) + Counter(own.details))
-            examples = fate.examples + own.examples
-            if name == FILTERED:
-                fate.examples = [examples[n] for n in _first_by_rule([one.detail for one in examples], fate.details)]
-            else:
-                fate.examples = examples[:_EXAMPLES]
-    for funnel in funnels:
-        funnel.fates = dict(sorted(funnel.fates.items()))
-    storage.write(storage.join(folder, FUNNEL), encode(funnels))
-
-
-# Volumes of provenance. How records are cut into them depends on the stores alone, and not on --memory.
-
 
 _SIGNATURES_AT_A_TIME = 1 << 15
 VOLUME_ROWS = 1 << 18
@@ -442,35 +363,3 @@ def _records_of(store: TokenStore) -> tuple[Records, Array]:
     by_section = store.map_sections(lambda section: section.records())
     numbers = [own.origins(first)[1] for own, first in zip(by_section, store.sections["first_record"].tolist())]
     return Records.concat(by_section), np.concatenate(numbers)
-
-
-# The tables of ids: each record's row, sorted by a hash of its id. The exchange does the sorting.
-
-
-_MERGING_MEMORY = 600_000_000
-
-
-def write_id_tables(
-    runner: Runner, stores: Sequence[TokenStore], volumes: Sequence[VolumeRange], destination: Destination
-) -> list[Checksum]:
-    """There are as many tables as volumes."""
-    producers = [partial(_keyed_rows, stores[own.source][own.start : own.stop], own.first_row) for own in volumes]
-    # A volume's ids take little room whatever the memory, and reading each from all the others would take too long.
-    merging = replace(runner, memory=min(runner.memory, _MERGING_MEMORY))
-    buckets = exchange(merging, "ids", "ids", producers, even_cuts(len(volumes)), {"row": "i8"})
-    tasks = (partial(_write, destination, number, buckets.reader(number)) for number in range(len(volumes)))
-    return runner.map("ids", tasks, len(volumes))
-
-
-def _keyed_rows(store: TokenStore, first_row: int) -> Iterator[Keyed]:
-    ids = Texts.of(Records.concat(store.map_sections(lambda section: section.records())).ids)
-    rows = np.flatnonzero(ids.codes >= 0) + first_row
-    yield keys_of_ids(ids.values), Rows({"row": rows}, np.ones(len(rows), np.int64))
-
-
-def _write(destination: Destination, number: int, read_bucket: Callable[[], Keyed]) -> Checksum:
-    keys, rows = read_bucket()
-    order = np.lexsort((rows.columns["row"], keys))
-    columns = {"key": keys[order], "row": rows.columns["row"][order]}
-    destination.confirm()
-    return write_table(storage.join(destination.url, IDS.format(number)), columns, rising=["key"])
