@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from hypothesis import strategies as st
 import wdsbuild
 from tests.corpora import build, digests, manifest_of, save, shard_paths, texts
 from wdsbuild.errors import Error, InputError
+from wdsbuild.execution import processes
 from wdsbuild.inspection import verify
 from wdsbuild.options.table import Reading
 from wdsbuild.pack.packers import no_wrap
@@ -140,10 +142,12 @@ def test_a_feeders_fault_stops_the_build(tmp_path, feeders):
     assert feeders
 
 
-def test_a_feeder_that_dies_stops_the_build(tmp_path, feeders):
+def test_a_feeder_that_dies_stops_the_build(tmp_path, feeders, monkeypatch):
     def die(record):
         os.kill(os.getpid(), signal.SIGKILL)
 
+    receive = processes._Worker.receive  # A slow driver gives the feeder time to die before any worker asks.
+    monkeypatch.setattr(processes._Worker, "receive", lambda worker: time.sleep(0.3) or receive(worker))
     with pytest.raises(Error, match="process that reads a large file has ended"):
         build(save(tmp_path / "a.jsonl", DOCUMENTS), tmp_path / "out", workers=2, limit=500, transform=die)
 

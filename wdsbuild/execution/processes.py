@@ -63,6 +63,7 @@ def serve_feed(feed: Feed[Item], make: Callable[[], Iterable[Item]]) -> Iterator
         listener.bind(feed.address)
         listener.listen(socket.SOMAXCONN)
         yield None
+        wait([listener])  # Work starts once a worker asks, so that there is one to report this process's death.
         ending: list[Item] | Exception = []
         try:
             for item in make():
