@@ -24,3 +24,8 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Bytes stay out of a test's id. Those of gzip or zip hold the time, and all workers must collect the same ids."""
+    return argname if isinstance(val, bytes) else None
