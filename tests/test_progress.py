@@ -52,7 +52,8 @@ def test_a_terminal_gets_a_bar_and_keeps_one_line(capsys, monkeypatch):
     assert drawn[-1] == "tokenizing: 400 MB in 8 s, 50 MB/s\n"
 
 
-def test_each_activity_of_a_build_has_one_bar_that_ends_full(tmp_path, capsys, monkeypatch):
+@pytest.mark.parametrize("packing", [{}, {"pack": "best-fit"}, {"pack": "no-wrap"}])
+def test_each_activity_of_a_build_has_one_bar_that_ends_full(tmp_path, monkeypatch, packing):
     corpus = tmp_path / "in.jsonl"
     corpus.write_text("".join(json.dumps({"text": f"Text {n} " * 9, "id": n, "g": n // 2}) + "\n" for n in range(90)))
     options = {"tokenizer": "bytes", "seq_len": 16, "near_dedup": True, "validation_tokens": 200, "group_by": "g"}
@@ -62,7 +63,9 @@ def test_each_activity_of_a_build_has_one_bar_that_ends_full(tmp_path, capsys, m
     monkeypatch.setattr("wdsbuild.pipeline.job.Progress", lambda quiet: Progress(quiet, lambda: next(ticks)))
     ends = []
     monkeypatch.setattr(module._Activity, "result", lambda activity, now: ends.append(activity) or "")
-    wdsbuild.build(corpus, tmp_path / "out", after=[tmp_path / "first"], shuffle=True, id_key="id", **options)
+    wdsbuild.build(
+        corpus, tmp_path / "out", after=[tmp_path / "first"], shuffle=True, id_key="id", **options, **packing
+    )
 
     measured = [activity for activity in ends if activity.total]
     assert [activity.name for activity in measured] == [
@@ -72,6 +75,7 @@ def test_each_activity_of_a_build_has_one_bar_that_ends_full(tmp_path, capsys, m
         "finding text trained on before",
         "holding out validation",
         "keeping held-out text out of train",
+        "packing",
         "shuffling",
         "indexing ids",
         "writing",

@@ -125,9 +125,9 @@ class Progress:
             self.say(activity.result(now))
 
     def advance(self, amount: float) -> None:
-        """Count `amount` more of the current activity as done."""
+        """Count `amount` more of the current activity as done, unless that has no unit to count in."""
         activity = self._activity
-        if activity is None:
+        if activity is None or not activity.unit:
             return
         activity.done += amount
         now = self._clock()

@@ -1,12 +1,13 @@
 """Counts the samples that each source has for each split. No token is read until a shard is written."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from wdsbuild.containers.layout import Layout
+from wdsbuild.execution.executor import Result
 from wdsbuild.execution.runner import Runner
 from wdsbuild.options.table import Recipe
 from wdsbuild.pack.packers import PACKERS, Packer, no_wrap, one_per_sample
@@ -52,14 +53,17 @@ def pack_all(
     runner: Runner, selection: Selection, routes: Sequence[Route], packing: Mapping[str, PackConfig]
 ) -> dict[str, list[PackedSamples]]:
     """For each split, the samples of each source that can reach it. `routes` has an entry for each source."""
-    return {
-        split: [
-            pack(runner, KeptDocuments.of(runner, selection, source, split), packing[split])
-            for source, route in enumerate(routes)
-            if split in route.splits
-        ]
-        for split in selection.splits
-    }
+    with runner.progress.activity("ordering documents"):
+        kept = {
+            split: [
+                KeptDocuments.of(runner, selection, source, split)
+                for source, route in enumerate(routes)
+                if split in route.splits
+            ]
+            for split in selection.splits
+        }
+    with runner.progress.activity("packing", sum(own.tokens for split in kept for own in kept[split]), "tokens"):
+        return {split: [pack(runner, own, packing[split]) for own in kept[split]] for split in kept}
 
 
 def pack(runner: Runner, documents: KeptDocuments, packing: PackConfig) -> PackedSamples:
@@ -69,6 +73,8 @@ def pack(runner: Runner, documents: KeptDocuments, packing: PackConfig) -> Packe
     assert width is not None
     if not packing.wraps:
         documents = without_overflow(runner, documents, width)
+    else:
+        runner.progress.advance(documents.tokens)
     remainder = 0 if packing.pads_remainder else documents.tokens % width
     tokens = documents.tokens - remainder
     return ConcatenatedSamples(documents, packing.shape, -(-tokens // width), tokens, width)
@@ -79,9 +85,18 @@ def _windowed(runner: Runner, documents: KeptDocuments, packer: Packer, shape: S
     documents = documents.with_laps_apart(size)  # So that no sample holds a document twice.
     starts = range(0, documents.end, size)
     tasks = (partial(_count_samples, documents.around(start, start + size), packer, start, size) for start in starts)
-    counts = dict(runner.executor.run(tasks))
+    counts = _results(runner, tasks, documents.tokens / max(len(starts), 1))
     firsts = offsets_of([counts[window] for window in range(len(starts))])
     return WindowedSamples(documents, shape, int(firsts[-1]), documents.tokens, packer, size, firsts)
+
+
+def _results(runner: Runner, tasks: Iterable[Callable[[], Iterator[Result]]], tokens: float) -> dict[int, Result]:
+    """The result of each task, by its number. Each advances the progress by `tokens`."""
+    results = {}
+    for number, result in runner.executor.run(tasks):
+        results[number] = result
+        runner.progress.advance(tokens)
+    return results
 
 
 def _count_samples(documents: KeptDocuments, packer: Packer, start: int, size: int) -> Iterator[int]:
@@ -99,11 +114,12 @@ def _count_samples(documents: KeptDocuments, packer: Packer, start: int, size: i
 def without_overflow(runner: Runner, documents: KeptDocuments, width: int) -> KeptDocuments:
     """The documents, each cut at the end of the sample that it starts in."""
     runs = documents.in_runs(runner.task_bytes)
-    endings = dict(runner.executor.run(partial(_endings_of, run, width) for run in runs[:-1]))
+    share = documents.tokens / max(2 * len(runs) - 1, 1)
+    endings = _results(runner, (partial(_endings_of, run, width) for run in runs[:-1]), share)
     filled = [0]  # For each run, the tokens that are in its first sample before it.
     for number in range(len(endings)):
         filled.append(endings[number].after(filled[-1]))
-    counted = dict(runner.executor.run(partial(_count, run, width, own) for run, own in zip(runs, filled)))
+    counted = _results(runner, (partial(_count, run, width, own) for run, own in zip(runs, filled)), share)
     tokens = np.array([own for number in range(len(runs)) for own in counted[number]], np.int64)
     return documents.cut_at(width, tokens)
 

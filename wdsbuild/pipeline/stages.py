@@ -71,8 +71,8 @@ def plan_build(runner: Runner, job: Job, stages: Stages, tokenized: Sequence[Tok
         selection = route(runner, stores, routes, job.splits, document_bytes_of(stages.selectors))
     selection = apply_selectors(runner, selection, stages.selectors)
     with progress.stage("plan"):
-        with progress.activity("packing"):
-            packed = pack_all(runner, selection, routes, stages.packing)
+        packed = pack_all(runner, selection, routes, stages.packing)
+        with progress.activity("finding column types"):
             planner, packed = with_fields(runner, job, stages.planner, packed)
         advice.refuse_emptied_sources(job.sources, tokenized, selection, packed.get(TRAIN, []))
         available = available_samples(job.sources, packed.get(TRAIN, []))
