@@ -138,6 +138,29 @@ def test_a_records_own_tokens_win(tmp_path):
     assert trained(records, tmp_path / "both", where="tokens > 3 and bytes > 1") == ["bb"]
 
 
+@pytest.mark.parametrize("name", ["tokens", "bytes"])
+def test_a_build_says_which_meaning_it_gives_a_name_that_has_two(tmp_path, capsys, name):
+    text = save(tmp_path / "a.jsonl", [{"text": "a", name: 9}, {"text": "long enough", name: 1}])
+    store = tokenize(text, tmp_path / "store")
+    kept = tokenize(text, tmp_path / "kept", keep=name)
+    plain = tokenize(save(tmp_path / "b.jsonl", [{"text": "a"}, {"text": "long enough"}]), tmp_path / "plain")
+    where = {"where": f"{name} > 3"}
+    cases = [
+        (text, where, ["a"], f'--where takes "{name}" for the records\' own field'),
+        (store, where, ["long enough"], f'--where takes "{name}" for the size'),
+        (text, {"repeat": f"1 if {name} > 3 else 0"}, ["long enough"], f'--repeat takes "{name}" for the size'),
+        (text, {"where": f'_["{name}"] > 3'}, ["a"], None),
+        (text, where | {"keep": name}, ["a"], None),
+        (kept, where, ["a"], None),
+        (plain, where, ["long enough"], None),
+        (store, {}, ["a", "long enough"], None),
+    ]
+    for number, (inputs, options, documents, message) in enumerate(cases):
+        assert trained(inputs, tmp_path / f"out{number}", **options) == documents
+        said = [line for line in capsys.readouterr().err.splitlines() if f'takes "{name}"' in line]
+        assert [message in line for line in said] == ([True] if message else []), options
+
+
 def test_a_field_that_comes_after_the_first_records_is_not_passed_over(tmp_path):
     files = [save(tmp_path / f"{number:02}.jsonl", ["plain"]) for number in range(40)]
     save(files[1], [{"text": "a", "tokens": 9}])
@@ -217,6 +240,16 @@ def test_a_wrong_count_names_its_record(tmp_path, count, message):
     text = save(tmp_path / "a.jsonl", [{"text": "a", "n": good}, {"text": "b", "n": count}])
     with pytest.raises(InputError, match=f"a.jsonl, record 1: --repeat n .*{message}"):
         trained(text, tmp_path / "out", repeat="n")
+
+
+@pytest.mark.parametrize(
+    ("repeat", "message"), [("-1", "gives -1"), ("10 ** 9", "to 1,000"), ("none", "null"), ("1 / 0", "evaluated")]
+)
+def test_a_wrong_constant_count_is_refused_before_any_work(made, tmp_path, repeat, message):
+    for inputs in made:
+        with pytest.raises(UsageError, match=f"^--repeat .*{message}"):
+            build(inputs, tmp_path / "out", repeat=repeat)
+        assert not (tmp_path / "out").exists()
 
 
 def test_repeat_leaves_a_given_split_alone(made, tmp_path):

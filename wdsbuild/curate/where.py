@@ -5,11 +5,7 @@ of the encoded document, or a field that a transform adds. The first records of 
 """
 
 from collections.abc import Collection, Sequence
-from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from itertools import islice
-
-import numpy as np
 
 from wdsbuild.curate.carried import Values, put, take, values_at
 from wdsbuild.curate.expression import Expression
@@ -19,11 +15,8 @@ from wdsbuild.read.attributes import MEASURES
 from wdsbuild.read.batch import Batch, Step
 from wdsbuild.read.documents import FILTERED, Skip
 from wdsbuild.read.files import InputFile
-from wdsbuild.read.mappers import RecordMapper
-from wdsbuild.read.parser import Parser, note_fields
-
-_PROBED_FILES = 16
-_PROBED_CHUNKS = 2
+from wdsbuild.read.parser import note_fields
+from wdsbuild.read.peek import first_fields
 
 
 class Filters:
@@ -39,12 +32,14 @@ class Filters:
         bracketed = {name for expression in expressions for name in expression.term.bracketed}
         measures = names.intersection(MEASURES).difference(reading.keep)
         in_doubt = (names if reading.transform else measures) - bracketed
-        self._computed = in_doubt - _fields_in(files, sorted(in_doubt), reading)
+        self._computed = in_doubt - first_fields(files, sorted(in_doubt), reading)
         """The names that are no fields of the input."""
         self.measures = measures & self._computed
         """Those of `tokens` and `bytes` that it uses for the size of a document."""
         self.own_measures = names.intersection(MEASURES) - self.measures
         """Those that it uses for a field."""
+        self.unasked_fields = measures - self.measures - bracketed
+        """Those of them that neither --keep nor brackets ask for."""
         self.on_measures = [one for one in expressions if self.measures.intersection(one.names)]
         """These run after tokenizing, on the token store."""
         self._on_records = [one for one in expressions if one not in self.on_measures]
@@ -184,28 +179,3 @@ class _NotComputed(Step):
             raise UsageError(
                 f'A transform adds the field "{name}", but in --where that is the size of a document. Rename the field.'
             )
-
-
-@dataclass(frozen=True)
-class _Probe(Step):
-    """Makes a parser note which of `fields` the records have, and go no further with them."""
-
-    fields: tuple[str, ...]
-    fingerprint = ""
-
-    def __call__(self, batch: Batch, /) -> Batch:
-        return batch.drop(range(len(batch.records)), FILTERED)
-
-
-def _fields_in(files: Sequence[InputFile], names: Sequence[str], reading: Reading) -> set[str]:
-    """Those of `names` that a record has at the start of a few files, spread from the first to the last."""
-    parser = Parser(RecordMapper(reading.text_key), reading.replace(on_error="skip"), (_Probe(tuple(names)),))
-    found: set[str] = set()
-    for number in np.linspace(0, len(files) - 1, min(len(files), _PROBED_FILES)).round().astype(int).tolist():
-        if len(found) == len(names):
-            break
-        # A fault is reported when the file is read in earnest.
-        with suppress(InputError), closing(parser.chunks(files[number], peeking=True)) as chunks:
-            for batch in parser.parse(islice(chunks, _PROBED_CHUNKS)):
-                found.update(batch.notes.found_fields if batch.notes else ())
-    return found

@@ -92,6 +92,7 @@ def _manifest(job: Job, tokenized: Tokenized, copies: Mapping[str, bytes]) -> St
 
     counts = Counts()
     counts.tally.add(Tally(passed_over=len(job.passed_over), passed_over_names=job.passed_over))
+    counts.tally.add(Tally(found_fields=sorted(source.measure_fields)))
     counts.add(tokenized.counts)
     tally = counts.tally
     tally.skipped = dict(sorted(tally.skipped.items()))

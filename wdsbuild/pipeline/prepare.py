@@ -19,9 +19,11 @@ from wdsbuild.pipeline.find import find_for_build, find_for_store
 from wdsbuild.pipeline.job import Job, parse_call, resolve
 from wdsbuild.pipeline.queries import load_queries
 from wdsbuild.pipeline.source import Source, naming
+from wdsbuild.read.attributes import MEASURES
 from wdsbuild.read.documents import Content, Tally, text_of
 from wdsbuild.read.find.paths import identity
 from wdsbuild.read.parser import Parser, lacking_fields
+from wdsbuild.read.peek import first_fields
 from wdsbuild.reader import Reader
 from wdsbuild.store.manifest import OpenStore
 
@@ -94,6 +96,8 @@ def _load_source(source: Source, tokenizer: Tokenizer | None, curator: Curator, 
     filters = curator.filters(source.reading, source.files)
     if filters and for_store:
         filters.refuse_measures("`tokenize`", "Give that --where to `build`, which applies it to the store.")
+    if for_store:
+        source.measure_fields = first_fields(source.files[:1], MEASURES, source.reading)
     reading = load_queries(source, filters, curator.attributes(source.reading))
     recipe = source.recipe
     encoder = encoder_for(recipe, tokenizer, curator.used_fields(reading, filters))

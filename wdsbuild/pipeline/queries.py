@@ -4,10 +4,11 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from wdsbuild.curate.rewrites import rewrite_warning
-from wdsbuild.errors import UsageError, masked
+from wdsbuild.errors import UsageError, masked, warn
 from wdsbuild.options.table import TRAIN, Reading
 from wdsbuild.pipeline.source import Source
 from wdsbuild.read.attributes import MEASURES, TOKENS
+from wdsbuild.read.peek import first_fields
 from wdsbuild.store.manifest import OpenStore
 
 if TYPE_CHECKING:  # At run time these are imported where they are used, since importing Jinja takes time.
@@ -35,6 +36,7 @@ def load_queries(source: Source, filters: "Filters | None", given: Collection[st
 
     own_measures = {*source.reading.keep, *(filters.own_measures if filters else ())}.intersection(MEASURES)
     if filters:
+        warn(*map(_on_field_for_measure, sorted(filters.unasked_fields)))
         late = [expression.text for expression in filters.on_measures]
         unapplied = [_unapplied(source.reading.where, store) for store in source.stores]
         source.filters = _queries(source, "--where", late, unapplied, own_measures)
@@ -69,15 +71,20 @@ def _queries(
     if not (of_text or any(of_stores)):
         return None
     from wdsbuild.curate.expression import Expression
-    from wdsbuild.select.query import Queries, Query
+    from wdsbuild.select.query import Queries, Query, refuse_wrong_constant
+
+    ambiguous: set[str] = set()
 
     def checked(text: str, store: OpenStore | None) -> Query:
         expression = Expression(text, flag)
+        if flag == "--repeat":
+            refuse_wrong_constant(expression)
         attributes = _meant_in(store, expression.names, flag) if store else {name: name for name in expression.names}
         measures = [name for name in attributes.values() if _is_measure(source, name, own_measures)]
         query = Query(expression, attributes, bool(measures))
         _refuse_missing_measures(source, query, measures)
         _refuse_lost_values(source, query, store)
+        ambiguous.update(_also_fields(measures, source, store))
         return query
 
     by_folder = {}
@@ -86,7 +93,9 @@ def _queries(
         # From text, those on measures run last. The first that a document fails is its cause.
         by_folder[store.tokens.folders[0].url] = sorted(queries, key=lambda query: query.uses_measures)
     skips_faults = any(own.on_error == "skip" for own in (source.reading, *(one.reading for one in source.stores)))
-    return Queries([checked(text, None) for text in of_text], by_folder, skips_faults)
+    for_text = [checked(text, None) for text in of_text]
+    warn(*(_on_measure_for_field(name, flag) for name in sorted(ambiguous)))
+    return Queries(for_text, by_folder, skips_faults)
 
 
 def _is_measure(source: Source, name: str, own_measures: Collection[str]) -> bool:
@@ -102,6 +111,27 @@ def _is_measure(source: Source, name: str, own_measures: Collection[str]) -> boo
             f"Read all with --keep {name}, or give each as a source of a --mix."
         )
     return not is_field.pop()
+
+
+def _also_fields(measures: Sequence[str], source: Source, store: OpenStore | None) -> list[str]:
+    """Those of `measures` that the records have as fields too. `store` is None for the source's text."""
+    if store:
+        return [name for name in measures if name in store.manifest.counts.tally.found_fields]
+    return sorted(first_fields(source.files[:1], measures, source.reading))
+
+
+def _on_measure_for_field(name: str, flag: str) -> str:
+    return (
+        f'{flag} takes "{name}" for the size of a document, and not for the records\' own field of that name. '
+        f"To mean the field, read the text with --keep {name}."
+    )
+
+
+def _on_field_for_measure(name: str) -> str:
+    return (
+        f'--where takes "{name}" for the records\' own field, and not for the size of a document. To say so, write '
+        f'_["{name}"]. To mean the size, tokenize first, and give the --where to a build from the store.'
+    )
 
 
 def _refuse_missing_measures(source: Source, query: "Query", measures: Sequence[str]) -> None:

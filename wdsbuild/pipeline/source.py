@@ -75,6 +75,8 @@ class Source:
     filters: "Queries | None" = None
     """Each --where that runs on its tokens, and not as its text is read."""
     repeat: "Queries | None" = None
+    measure_fields: set[str] = field(default_factory=set)
+    """For a store to record: which of `tokens` and `bytes` the first records have as fields of their own."""
 
     @property
     def name(self) -> str:

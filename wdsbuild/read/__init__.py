@@ -20,6 +20,7 @@ chunks.py      Chunk, and the Fragments (runs of undecoded records of one file) 
 mappers.py     Mapper, which takes from a record what is to be encoded
 pages.py       which files are web pages or crawls, and which pages are strays
 parser.py      Parser: the one loop from chunks to batches, up to --limit
+peek.py        which fields the first records have
 places.py      reads records again by their places
 batch.py       Batch: some documents as columns; and Step, which curates one
 attributes.py  attributes: their names, their types, and the column that holds one

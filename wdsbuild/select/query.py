@@ -8,7 +8,7 @@ import numpy as np
 
 from wdsbuild.curate.columns import Evaluated, holds, numbers
 from wdsbuild.curate.expression import Expression
-from wdsbuild.errors import InputError
+from wdsbuild.errors import InputError, UsageError
 from wdsbuild.execution.runner import Runner
 from wdsbuild.fingerprints import digest
 from wdsbuild.options.table import TRAIN
@@ -165,6 +165,17 @@ def _repeated(span: Span, queries: Queries | None, train: int, seed: int) -> Ass
         table["uses"][documents] = whole + (chances(table["routing"][documents], seed, "repeat") < counts - whole)
     assignments.drop(kept[table["uses"][kept] == 0], NOT_SAMPLED)
     return assignments
+
+
+def refuse_wrong_constant(repeat: Expression) -> None:
+    """A --repeat without names is the same for every document, so it can be checked before any is read."""
+    if repeat.names:
+        return
+    (count,), faults = numbers(repeat, {}, 1)
+    if faults:
+        raise UsageError(f"{faults[0]}. Mend the expression.")
+    if not 0 <= count <= MOST_USES:
+        raise UsageError(f"{repeat.cause} {_wrong_count(count)}")
 
 
 def _wrong_count(count: float) -> str:
