@@ -1,13 +1,12 @@
 """Counts the samples that each source has for each split. No token is read until a shard is written."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from wdsbuild.containers.layout import Layout
-from wdsbuild.execution.executor import Result
 from wdsbuild.execution.runner import Runner
 from wdsbuild.options.table import Recipe
 from wdsbuild.pack.packers import PACKERS, Packer, no_wrap, one_per_sample
@@ -84,24 +83,15 @@ def _windowed(runner: Runner, documents: KeptDocuments, packer: Packer, shape: S
     size = window_tokens(shape.width or TYPICAL_WIDTH)
     documents = documents.with_laps_apart(size)  # So that no sample holds a document twice.
     starts = range(0, documents.end, size)
-    tasks = (partial(_count_samples, documents.around(start, start + size), packer, start, size) for start in starts)
-    counts = _results(runner, tasks, documents.tokens / max(len(starts), 1))
-    firsts = offsets_of([counts[window] for window in range(len(starts))])
+    calls = (partial(_count_samples, documents.around(start, start + size), packer, start, size) for start in starts)
+    counts = runner.map("pack", calls, len(starts), lambda _: runner.progress.advance(documents.tokens / len(starts)))
+    firsts = offsets_of(counts)
     return WindowedSamples(documents, shape, int(firsts[-1]), documents.tokens, packer, size, firsts)
 
 
-def _results(runner: Runner, tasks: Iterable[Callable[[], Iterator[Result]]], tokens: float) -> dict[int, Result]:
-    """The result of each task, by its number. Each advances the progress by `tokens`."""
-    results = {}
-    for number, result in runner.executor.run(tasks):
-        results[number] = result
-        runner.progress.advance(tokens)
-    return results
-
-
-def _count_samples(documents: KeptDocuments, packer: Packer, start: int, size: int) -> Iterator[int]:
+def _count_samples(documents: KeptDocuments, packer: Packer, start: int, size: int) -> int:
     lengths = documents.starting_between(start, start + size).length
-    yield packer(lengths).samples if len(lengths) else 0
+    return packer(lengths).samples if len(lengths) else 0
 
 
 # --pack no-wrap, counted by tasks.
@@ -114,13 +104,16 @@ def _count_samples(documents: KeptDocuments, packer: Packer, start: int, size: i
 def without_overflow(runner: Runner, documents: KeptDocuments, width: int) -> KeptDocuments:
     """The documents, each cut at the end of the sample that it starts in."""
     runs = documents.in_runs(runner.task_bytes)
-    share = documents.tokens / max(2 * len(runs) - 1, 1)
-    endings = _results(runner, (partial(_endings_of, run, width) for run in runs[:-1]), share)
+
+    def advance(_: object) -> None:
+        runner.progress.advance(documents.tokens / (2 * len(runs) - 1))  # The first round leaves out the last run.
+
+    endings = runner.map("pack", (partial(_endings_of, run, width) for run in runs[:-1]), len(runs) - 1, advance)
     filled = [0]  # For each run, the tokens that are in its first sample before it.
-    for number in range(len(endings)):
-        filled.append(endings[number].after(filled[-1]))
-    counted = _results(runner, (partial(_count, run, width, own) for run, own in zip(runs, filled)), share)
-    tokens = np.array([own for number in range(len(runs)) for own in counted[number]], np.int64)
+    for ending in endings:
+        filled.append(ending.after(filled[-1]))
+    calls = (partial(_count, run, width, own) for run, own in zip(runs, filled))
+    tokens = np.array([own for counted in runner.map("pack", calls, len(runs), advance) for own in counted], np.int64)
     return documents.cut_at(width, tokens)
 
 
@@ -156,14 +149,14 @@ class Endings:
         return int(self.left[filler] if filler < len(self.ends) else filled + self.ends[-1])
 
 
-def _endings_of(run: KeptDocuments, width: int) -> Iterator[Endings]:
-    yield Endings.of(np.concatenate(run.lengths()), width)
+def _endings_of(run: KeptDocuments, width: int) -> Endings:
+    return Endings.of(np.concatenate(run.lengths()), width)
 
 
-def _count(run: KeptDocuments, width: int, position: int) -> Iterator[list[int]]:
+def _count(run: KeptDocuments, width: int, position: int) -> list[int]:
     """The tokens that each entry keeps."""
     tokens = []
     for lengths in run.lengths():
         tokens.append(int(no_wrap(lengths, width, position).sum()))
         position += tokens[-1]
-    yield tokens
+    return tokens
