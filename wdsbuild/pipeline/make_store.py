@@ -91,8 +91,8 @@ def _manifest(job: Job, tokenized: Tokenized, copies: Mapping[str, bytes]) -> St
     options = recorded_options(store_options(recipe)) | recorded_reading(source.parser.reading)
 
     counts = Counts()
-    counts.tally.add(Tally(passed_over=len(job.passed_over), passed_over_names=job.passed_over))
-    counts.tally.add(Tally(found_fields=sorted(source.measure_fields)))
+    found = sorted(source.measure_fields)
+    counts.tally.add(Tally(passed_over=len(job.passed_over), passed_over_names=job.passed_over, found_fields=found))
     counts.add(tokenized.counts)
     tally = counts.tally
     tally.skipped = dict(sorted(tally.skipped.items()))

@@ -22,6 +22,7 @@ from wdsbuild.pipeline.source import Source, naming
 from wdsbuild.read.attributes import MEASURES
 from wdsbuild.read.documents import Content, Tally, text_of
 from wdsbuild.read.find.paths import identity
+from wdsbuild.read.pages import is_crawl
 from wdsbuild.read.parser import Parser, lacking_fields
 from wdsbuild.read.peek import first_fields
 from wdsbuild.reader import Reader
@@ -96,7 +97,7 @@ def _load_source(source: Source, tokenizer: Tokenizer | None, curator: Curator, 
     filters = curator.filters(source.reading, source.files)
     if filters and for_store:
         filters.refuse_measures("`tokenize`", "Give that --where to `build`, which applies it to the store.")
-    if for_store:
+    if for_store and not any(map(is_crawl, source.files[:1])):  # Pages have no such field, and are slow to extract.
         source.measure_fields = first_fields(source.files[:1], MEASURES, source.reading)
     reading = load_queries(source, filters, curator.attributes(source.reading))
     recipe = source.recipe

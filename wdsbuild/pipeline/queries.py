@@ -40,6 +40,10 @@ def load_queries(source: Source, filters: "Filters | None", given: Collection[st
         late = [expression.text for expression in filters.on_measures]
         unapplied = [_unapplied(source.reading.where, store) for store in source.stores]
         source.filters = _queries(source, "--where", late, unapplied, own_measures)
+    if repeats:
+        from wdsbuild.select.query import refuse_wrong_constant
+
+        refuse_wrong_constant(repeats[0])
     source.repeat = _queries(source, "--repeat", repeats, [repeats] * len(source.stores), own_measures)
 
     used = [
@@ -71,20 +75,18 @@ def _queries(
     if not (of_text or any(of_stores)):
         return None
     from wdsbuild.curate.expression import Expression
-    from wdsbuild.select.query import Queries, Query, refuse_wrong_constant
+    from wdsbuild.select.query import Queries, Query
 
     ambiguous: set[str] = set()
 
     def checked(text: str, store: OpenStore | None) -> Query:
         expression = Expression(text, flag)
-        if flag == "--repeat":
-            refuse_wrong_constant(expression)
         attributes = _meant_in(store, expression.names, flag) if store else {name: name for name in expression.names}
         measures = [name for name in attributes.values() if _is_measure(source, name, own_measures)]
         query = Query(expression, attributes, bool(measures))
         _refuse_missing_measures(source, query, measures)
         _refuse_lost_values(source, query, store)
-        ambiguous.update(_also_fields(measures, source, store))
+        ambiguous.update(_also_fields(measures, flag, source, store))
         return query
 
     by_folder = {}
@@ -113,10 +115,12 @@ def _is_measure(source: Source, name: str, own_measures: Collection[str]) -> boo
     return not is_field.pop()
 
 
-def _also_fields(measures: Sequence[str], source: Source, store: OpenStore | None) -> list[str]:
+def _also_fields(measures: Sequence[str], flag: str, source: Source, store: OpenStore | None) -> list[str]:
     """Those of `measures` that the records have as fields too. `store` is None for the source's text."""
     if store:
         return [name for name in measures if name in store.manifest.counts.tally.found_fields]
+    if flag == "--where":  # `Filters` has looked, and took such a name for the field.
+        return []
     return sorted(first_fields(source.files[:1], measures, source.reading))
 
 

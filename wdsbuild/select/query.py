@@ -167,8 +167,9 @@ def _repeated(span: Span, queries: Queries | None, train: int, seed: int) -> Ass
     return assignments
 
 
-def refuse_wrong_constant(repeat: Expression) -> None:
+def refuse_wrong_constant(text: str) -> None:
     """A --repeat without names is the same for every document, so it can be checked before any is read."""
+    repeat = Expression(text, "--repeat")
     if repeat.names:
         return
     (count,), faults = numbers(repeat, {}, 1)
